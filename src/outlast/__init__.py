@@ -1,0 +1,1 @@
+"""Outlast: a self-hosted, durable host for AI agents."""

@@ -1,0 +1,1 @@
+"""The turn rules, as pure functions over the event log. No I/O, clock or randomness."""

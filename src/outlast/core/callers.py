@@ -1,0 +1,44 @@
+"""Who is asking, and what they may do."""
+
+from typing import Any, Literal, get_args
+
+from outlast.core.messages import Value
+from outlast.core.refusals import Refusal
+
+Permission = Literal["chat", "approve", "resolve", "override", "all_owners"]
+PERMISSIONS: tuple[Permission, ...] = get_args(Permission)
+
+
+class Caller(Value):
+    """The party behind a request. It is stored with the turn, so `context` must be JSON data."""
+
+    owner: str  # whose turns and conversations these are
+    context: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies it
+    permissions: tuple[Permission, ...] = ("chat",)
+    name: str | None = None  # the person or key, where an owner has several
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.owner, str) and self.owner and self.owner.isprintable()):
+            raise ValueError(f"A caller's owner must be printable text, not {self.owner!r}.")
+        if unknown := [name for name in self.permissions if name not in PERMISSIONS]:
+            raise ValueError(f"Unknown permissions {unknown}. Choose from {list(PERMISSIONS)}.")
+
+    @property
+    def label(self) -> str:
+        """How the log names this caller."""
+        return f"{self.owner}/{self.name}" if self.name else self.owner
+
+    def sees(self, owner: str) -> bool:
+        return owner == self.owner or "all_owners" in self.permissions
+
+    def require(self, permission: Permission, action: str) -> None:
+        if permission not in self.permissions:
+            raise Refusal(
+                "forbidden",
+                "permission_denied",
+                f"To {action} you need the '{permission}' permission. Ask someone who has it.",
+            )
+
+
+# In-process code, and anyone on loopback while the host has no keys.
+OPERATOR = Caller("local", permissions=PERMISSIONS)

@@ -1,0 +1,283 @@
+"""The facts that a turn's log can hold. Stored logs are forever: add, but never change.
+
+`at` is a time in milliseconds since the epoch. `item` numbers a turn's text, reasoning and
+provider work from 0, in the order in which they were first shown.
+"""
+
+from typing import Any, Literal
+
+from outlast.core.callers import Caller
+from outlast.core.messages import (
+    Input,
+    ModelSettings,
+    Opaque,
+    ProviderWork,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+    Value,
+)
+from outlast.core.parts import FinishReason, Usage
+from outlast.core.policy import Repeat
+
+FORMAT = 1
+
+
+class Options(Value, kw_only=True):
+    """What a request asks for beside its input."""
+
+    instructions: str | None = None  # they follow the agent's own
+    settings: ModelSettings = ModelSettings()
+    client_tools: tuple[ToolSpec, ...] = ()
+    max_tokens: int | None = None  # can only lower the agent's budget
+    store: bool = True
+    metadata: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
+    protocol: dict[str, Any] = {}  # noqa: RUF012 - what a protocol must remember, under its name
+
+
+class FollowUp(Value):
+    """A job to be recorded with the turn's ending."""
+
+    kind: Literal["checkpoint", "hook", "webhook"]
+    target: str = ""  # which hook or webhook
+
+
+class Failure(Value):
+    code: str
+    message: str
+
+
+class Created(Value, tag="created", kw_only=True):
+    at: int
+    format: int
+    turn_id: str
+    conversation_id: str
+    agent: str  # empty for a note: input that was added to a conversation and asks for no answer
+    caller: Caller  # whom the turn acts for
+    by: str  # who sent it; differs from the caller where staff answer an approval
+    input: tuple[Input, ...]
+    options: Options = Options()
+    follow_ups: tuple[FollowUp, ...] = ()
+
+
+class Claimed(Value, tag="claimed"):
+    """A worker took the turn. Unless the last one let go of it, that one has crashed."""
+
+    at: int
+    worker: str
+    sole: bool = False  # the store proves that no other worker's process is alive
+
+
+class Released(Value, tag="released"):
+    """The worker shut down cleanly and left the turn for the next one."""
+
+    at: int
+
+
+class Began(Value, tag="began"):
+    """The turn took its place after `parent`, and took over the calls left open there."""
+
+    parent: str | None
+    calls: tuple[ToolCall, ...] = ()
+
+
+class Instructed(Value, tag="instructed"):
+    """What the agent's instructions function returned."""
+
+    text: str
+
+
+class ModelCalled(Value, tag="model_called"):
+    at: int
+    model: str
+    fallback: int = 0  # the model's place in the agent's list
+
+
+class TextShown(Value, tag="text"):
+    """More text for the open item, or the first of a new item, which closes the one before."""
+
+    item: int
+    text: str
+    continues: bool = False  # a new item that carries on the text of a closed one
+
+
+class ReasoningShown(Value, tag="reasoning"):
+    item: int
+    text: str
+
+
+class ReasoningEnded(Value, tag="reasoning_ended"):
+    item: int
+    opaque: Opaque | None = None
+
+
+class ProviderWorked(Value, tag="provider_worked"):
+    """Logged when the work starts, and again under the same item when it has its output."""
+
+    item: int
+    work: ProviderWork
+
+
+class Superseded(Value, tag="superseded"):
+    """These items were abandoned: they close, and leave the answer and the history."""
+
+    items: tuple[int, ...]
+
+
+class CallBegan(Value, tag="call_began"):
+    """The model turned to a tool call, so these text items are whole."""
+
+    whole: tuple[int, ...]
+
+
+class ModelFinished(Value, tag="model_finished"):
+    """A step is whole. If `cut` names any of its calls, none of them is run or shown."""
+
+    at: int
+    reason: FinishReason
+    usage: Usage = Usage()
+    calls: tuple[ToolCall, ...] = ()
+    cut: tuple[str, ...] = ()
+
+
+class ModelFailed(Value, tag="model_failed"):
+    at: int
+    failure: Failure
+    transient: bool = False
+    retry_after_ms: int | None = None
+    usage: Usage = Usage()
+
+
+class Waiting(Value, tag="waiting"):
+    """The model will be asked again at `until`."""
+
+    at: int
+    until: int
+
+
+class Trimmed(Value, tag="trimmed"):
+    """The history outgrew the context window, and is sent shorter from here on."""
+
+    at: int
+    messages: int  # this many of the conversation's oldest are left out
+    output_chars: int | None = None  # tool results are cut to this length, in this turn
+
+
+class ToolStarted(Value, tag="tool_started"):
+    """The intent: committed before the tool runs."""
+
+    at: int
+    call_id: str
+    repeat: Repeat = "never"
+    server: str | None = None  # the MCP server, if it is not the agent's own tool
+
+
+class ToolFinished(Value, tag="tool_finished"):
+    """A call has its result. It may never have started: see the result's outcome."""
+
+    at: int
+    result: ToolResult
+
+
+class ToolLost(Value, tag="tool_lost"):
+    """A run ended with no known outcome while its worker lived."""
+
+    at: int
+    call_id: str
+    message: str
+    stopped: bool  # False while its thread may still be running
+
+
+class ToolProbed(Value, tag="tool_probed"):
+    """The probe gave no result: it found no effect, or it failed with `error`."""
+
+    at: int
+    call_id: str
+    error: str | None = None
+
+
+class ToolFinishedLate(Value, tag="tool_finished_late"):
+    """A run that was given up on returned after all. This may follow the turn's ending."""
+
+    at: int
+    result: ToolResult
+
+
+class ToolDeferred(Value, tag="tool_deferred"):
+    """The call is left for the next turn to answer."""
+
+    at: int
+    call_id: str
+    to: Literal["approver", "client"]
+    server: str | None = None
+
+
+EndStatus = Literal["completed", "incomplete", "cancelled", "failed"]
+IncompleteReason = Literal[
+    "max_output_tokens", "content_filter", "max_steps", "token_budget", "steered"
+]
+
+
+class Ended(Value, tag="ended"):
+    """The end of an attempt. Only `failed` can be reopened, until it is abandoned."""
+
+    at: int
+    status: EndStatus
+    reason: IncompleteReason | None = None
+    failure: Failure | None = None
+    by: str | None = None  # who cancelled or steered
+
+
+class Retried(Value, tag="retried"):
+    """A failed turn reopens. Each call in `rerun` may run once more."""
+
+    at: int
+    by: str
+    rerun: tuple[str, ...] = ()
+
+
+class Abandoned(Value, tag="abandoned"):
+    """A cancel or a new message made a resumable failure final."""
+
+    at: int
+    by: str
+
+
+class Forgotten(Value, tag="forgotten"):
+    """Something was deleted from the conversation, and leaves later history."""
+
+    at: int
+    by: str
+    inputs: tuple[int, ...] = ()  # places in the turn's input
+    items: tuple[int, ...] = ()
+    calls: tuple[str, ...] = ()
+
+
+Event = (
+    Created
+    | Claimed
+    | Released
+    | Began
+    | Instructed
+    | ModelCalled
+    | TextShown
+    | ReasoningShown
+    | ReasoningEnded
+    | ProviderWorked
+    | Superseded
+    | CallBegan
+    | ModelFinished
+    | ModelFailed
+    | Waiting
+    | Trimmed
+    | ToolStarted
+    | ToolFinished
+    | ToolLost
+    | ToolProbed
+    | ToolFinishedLate
+    | ToolDeferred
+    | Ended
+    | Retried
+    | Abandoned
+    | Forgotten
+)

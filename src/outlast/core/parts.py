@@ -1,0 +1,74 @@
+"""What every model adapter streams. An adapter reports what arrived; the core judges it."""
+
+from typing import Literal
+
+from outlast.core.messages import Opaque, ProviderWork, Text, Value
+
+
+class Reasoning(Value):
+    text: str
+
+
+class ReasoningEnd(Value):
+    """Closes a block of reasoning, which may have had no text. Needed only to carry `opaque`."""
+
+    opaque: Opaque | None = None
+
+
+class CallFragment(Value):
+    """A piece of a tool call. Pieces with the same `index` belong to one call."""
+
+    index: int
+    name: str = ""  # the whole name, in any of the pieces
+    arguments: str = ""
+    opaque: Opaque | None = None
+
+
+class Usage(Value):
+    """Totals for one model call; a later part replaces an earlier one."""
+
+    input_tokens: int = 0  # cached ones included
+    output_tokens: int = 0  # reasoning included
+    cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    provider_ms: int = 0  # the provider's own timing, where it gives any
+
+    def __add__(self, other: "Usage") -> "Usage":
+        return Usage(*(getattr(self, f) + getattr(other, f) for f in self.__struct_fields__))
+
+
+FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "pause"]
+
+
+class Finish(Value):
+    """The provider ended its answer properly. Always the last part; without it, it was cut off."""
+
+    reason: FinishReason = "stop"
+
+
+# ProviderWork comes twice under one id: when it starts, and again with its output.
+Part = Text | Reasoning | ReasoningEnd | CallFragment | ProviderWork | Usage | Finish
+
+CONTEXT_OVERFLOW = "context_overflow"
+
+
+class ModelError(Exception):
+    """A model call failed. Clients see the message, so it must hold no secret.
+
+    `transient` says that asking again may help. The code `context_overflow` makes the host trim
+    the history first.
+    """
+
+    def __init__(
+        self,
+        code: str,
+        message: str,
+        *,
+        transient: bool = False,
+        retry_after_s: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.code = code
+        self.message = message
+        self.transient = transient
+        self.retry_after_s = retry_after_s

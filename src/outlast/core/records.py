@@ -1,0 +1,60 @@
+"""What is stored beside the logs: the record that orders a conversation's turns, and jobs."""
+
+from typing import Any, Literal
+
+from outlast.core.events import EndStatus, FollowUp
+from outlast.core.messages import Value
+
+Status = Literal["queued", "in_progress"] | EndStatus
+
+# What the latest turn leaves the conversation in: `failed` is resumable, and `awaiting` has
+# completed with approvals or client-side calls open.
+Phase = Literal["idle", "running", "failed", "awaiting"]
+
+
+class Stop(Value):
+    """A stored request to stop the running turn."""
+
+    kind: Literal["cancel", "steer"]
+    by: str
+
+
+class Queued(Value):
+    turn_id: str
+    urgent: bool = False  # goes ahead of plain queued turns, and waits for no approval
+    steer_by: str | None = None
+
+
+class Conversation(Value, kw_only=True):
+    """Every command, tool intent and ending replaces this record with its next version."""
+
+    id: str
+    owner: str
+    created_at: int
+    updated_at: int
+    version: int = 0  # 0 until it is first stored
+    named: bool = False  # created on request, so it stays when its last turn is erased
+    hidden: bool = False
+    head: str | None = None  # the latest turn that has started; a branch's begins in another
+    phase: Phase = "idle"
+    stop: Stop | None = None
+    checkpointing: bool = False
+    queue: tuple[Queued, ...] = ()
+    agent: str = ""  # of the latest turn that was accepted
+    title: str = ""  # the start of the first message
+    metadata: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
+    protocol: dict[str, Any] = {}  # noqa: RUF012 - what a protocol must remember, under its name
+
+
+class Job(Value, kw_only=True):
+    """Work that follows an ending, done at least once. Its id is its idempotency key."""
+
+    id: str
+    follow_up: FollowUp
+    turn_id: str
+    conversation_id: str
+    agent: str
+    status: EndStatus
+    final: bool  # False for a failure that can still be retried
+    created_at: int
+    tries: int = 0  # counted by the store, at each claim

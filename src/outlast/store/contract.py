@@ -1,0 +1,242 @@
+"""What the runtime needs of a database. A store keeps and guards; it knows no turn rules.
+
+Times are milliseconds since the epoch. Leases run on the store's own clock. Events are opaque
+bytes. Every method may raise StoreUnavailable.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Literal, Protocol
+
+from outlast.core.callers import Caller
+from outlast.core.messages import Value
+from outlast.core.records import Conversation, Job, Phase, Status
+
+
+class StoreError(Exception):
+    """The database cannot be used as it is. The message names the cause and the next step."""
+
+
+class StoreUnavailable(StoreError):
+    """The database is out of reach or full. A write may or may not have been applied."""
+
+    def __init__(self, message: str, *, full: bool = False) -> None:
+        super().__init__(message)
+        self.full = full
+
+
+class TurnRecord(Value, kw_only=True):
+    """The index entry of a turn: enough to find, list, claim and erase it without its log."""
+
+    id: str  # ids sort by creation time
+    conversation_id: str
+    owner: str
+    agent: str
+    format: int
+    created_at: int
+    parent_id: str | None = None
+    status: Status = "queued"  # workers claim the turns that are `in_progress`
+    ended_at: int | None = None  # set once it has ended for good
+    hidden: bool = False
+    erase_at: int | None = None
+    fingerprint: str | None = None  # of the request, until its reply has been delivered
+
+
+class Lease(Value):
+    turn_id: str
+    token: int
+
+
+class Append(Value):
+    """Events for the end of a log. Applied only if the log holds exactly `position` events.
+
+    With a token, that must be the turn's current one, expired or not. Without one, the turn must
+    not be `in_progress`, as it stood before the change that holds this append.
+    """
+
+    turn_id: str
+    position: int
+    events: tuple[bytes, ...]
+    token: int | None = None
+
+
+class TurnUpdate(Value):
+    """Sets the fields that are not None.
+
+    Setting `status` also ends any lease: the token rises, and the turn is free to be claimed if
+    it is `in_progress`.
+    """
+
+    turn_id: str
+    status: Status | None = None
+    parent_id: str | None = None
+    ended_at: int | None = None
+    hidden: bool | None = None
+    erase_at: int | None = None
+
+
+class Reservation(Value):
+    """A name that can be taken once, for as long as `turn_id` is stored."""
+
+    name: str
+    turn_id: str
+    value: str = ""
+
+
+class Change(Value, kw_only=True):
+    """One command, intent or ending: all of it is applied, or none.
+
+    It conflicts unless the stored conversation has the version before this one (none, for version
+    1), each append is acceptable, each reservation is free, and each turn that it names exists.
+    The parts apply in the order of the fields. Storing a hidden conversation hides its turns too,
+    and makes them due for erasure.
+    """
+
+    id: str  # unique, so that a repeat after an unknown outcome is recognised
+    conversation: Conversation
+    new_turn: TurnRecord | None = None
+    appends: tuple[Append, ...] = ()
+    updates: tuple[TurnUpdate, ...] = ()
+    lease_ms: int | None = None  # leases the new turn to the writer, under FIRST_TOKEN
+    reservations: tuple[Reservation, ...] = ()
+    jobs: tuple[Job, ...] = ()
+    finished_job: str | None = None
+
+
+class Delivered(Value):
+    """The reply to a create reached its client: clears the turn's fingerprint."""
+
+    turn_id: str
+
+
+Write = Append | Change | Delivered
+
+FIRST_TOKEN = 1
+
+
+class ApiKey(Value, kw_only=True):
+    id: str
+    digest: str  # of the secret, which is never stored
+    caller: Caller
+    created_at: int
+    revoked_at: int | None = None
+
+
+class Page(Value, kw_only=True):
+    limit: int = 20
+    after: str | None = None  # an id, itself left out
+    order: Literal["asc", "desc"] = "desc"
+
+
+class Notice(Value):
+    """A hint that another process wrote something. Hints may be lost, so readers also poll."""
+
+    turns: tuple[str, ...] = ()  # their logs grew
+    conversations: tuple[str, ...] = ()  # their records changed
+
+
+class Store(Protocol):
+    @property
+    def sole(self) -> bool:
+        """Whether holding this store open proves that no other process has it open."""
+
+    async def open(self, on_notice: Callable[[Notice], None] | None = None) -> None:
+        """Connect and migrate. A sole store also frees the leases of its previous owner."""
+
+    async def close(self) -> None: ...
+
+    async def ping(self) -> None: ...
+
+    async def commit(self, writes: Sequence[Write]) -> list[bool]:
+        """Apply the writes in order, with one sync. False marks each one that conflicted.
+
+        Repeating a write that raised StoreUnavailable is safe: if it had been applied, it is
+        reported as True and not applied again.
+        """
+
+    # Leases
+
+    async def claim(self, agents: Collection[str], limit: int, lease_ms: int) -> list[Lease]:
+        """Lease the oldest `in_progress` turns that have no live lease, each under a new token."""
+
+    async def renew(self, leases: Sequence[Lease], lease_ms: int) -> dict[str, bool]:
+        """Extend the leases whose tokens are current. Maps those turns to "has a stop request"."""
+
+    async def release(self, leases: Sequence[Lease]) -> None:
+        """End the leases whose tokens are current, so that their turns can be claimed at once."""
+
+    # Reading
+
+    async def conversation(self, conversation_id: str) -> Conversation | None: ...
+
+    async def turn(self, turn_id: str) -> TurnRecord | None: ...
+
+    async def events(self, turn_id: str, start: int = 0, limit: int | None = None) -> list[bytes]:
+        """The log from position `start`. Empty for an unknown turn."""
+
+    async def lengths(self, turn_ids: Collection[str]) -> dict[str, int]:
+        """The number of events in each of these logs that exists."""
+
+    async def lineage(self, turn_id: str) -> list[list[bytes]]:
+        """The logs of a turn's ancestors and of the turn itself, oldest first, hidden or not."""
+
+    async def turns(
+        self,
+        page: Page,
+        *,
+        owner: str | None = None,
+        conversation_id: str | None = None,
+        status: Status | None = None,
+    ) -> list[TurnRecord]:
+        """Turns by id, without hidden ones and notes (which have no agent)."""
+
+    async def conversations(
+        self, page: Page, *, owner: str | None = None, phases: Collection[Phase] = ()
+    ) -> list[Conversation]:
+        """Conversations by `updated_at` and then id, without hidden ones."""
+
+    async def reservation(self, name: str) -> Reservation | None: ...
+
+    async def undelivered(self, fingerprint: str, ended_after: int) -> list[TurnRecord]:
+        """Turns with this fingerprint, oldest first, unless they ended by `ended_after`."""
+
+    async def backlog(self) -> int:
+        """How many turns are `queued`, or `in_progress` with no live lease."""
+
+    # Jobs. A Change finishes one.
+
+    async def claim_jobs(self, agents: Collection[str], limit: int, lease_ms: int) -> list[Job]:
+        """Take due jobs, oldest first: each counts a try and is next due in `lease_ms`."""
+
+    async def postpone_jobs(self, job_ids: Collection[str], delay_ms: int) -> None:
+        """Make jobs due in `delay_ms`: to keep hold of them, or to try again later."""
+
+    # Erasing
+
+    async def expire(self, ended_before: int, limit: int) -> int:
+        """Hide up to `limit` turns that ended for good before then, and make them due for erasure.
+
+        Passes over the turns of a conversation that was updated since, or is not idle. A named
+        conversation that is as old and has no visible turn is hidden too. Returns the count.
+        """
+
+    async def erase(self, now: int, limit: int) -> int:
+        """Erase up to `limit` due turns that ended for good and have no child and no job.
+
+        A conversation whose head is erased gets that turn's parent as its head, and a new version.
+        A turn that is the head of another conversation counts as having a child. A conversation
+        with no turns left goes too, unless it is named and not hidden. Returns how many turns and
+        conversations went.
+        """
+
+    # Keys and host-wide facts
+
+    async def add_key(self, key: ApiKey) -> None: ...
+
+    async def keys(self) -> list[ApiKey]:
+        """Every key, revoked ones included, oldest first."""
+
+    async def revoke_key(self, key_id: str, now: int) -> bool:
+        """Returns whether the key exists."""
+
+    async def agree(self, name: str, value: str) -> str:
+        """Store `value` unless `name` has one already, and return the one that is stored."""
