@@ -1,0 +1,49 @@
+"""How every command speaks: results on stdout, all else on stderr, no escapes on a terminal."""
+
+import json
+import re
+import sys
+from enum import IntEnum
+from typing import NoReturn
+
+import typer
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FAILED = 1
+    REFUSED = 2  # misuse too
+    LOST = 3  # contact was lost while the turn goes on
+    INTERRUPTED = 130
+
+
+# Control characters but for tab and newline, overrides of text direction, and lone surrogates.
+_UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Spell out whatever a terminal would obey. It works by character, so on any split of text."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r", ""))
+
+
+def say(message: str, *, dim: bool = False) -> None:
+    """Print a line for the person, on stderr."""
+    typer.secho(printable(message), err=True, dim=dim or None)
+
+
+def fail(message: str, code: int = ExitCode.REFUSED) -> NoReturn:
+    """End the command. The message names the cause and the next step."""
+    typer.secho(f"Error: {printable(message)}", err=True, fg="red")
+    raise typer.Exit(code)
+
+
+def write(text: str) -> None:
+    """Put a result on stdout at once. A file or pipe gets it unchanged."""
+    if sys.stdout.isatty():
+        text = printable(text)
+    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+    sys.stdout.buffer.flush()
+
+
+def write_json(value: object) -> None:
+    write(json.dumps(value, indent=2 if sys.stdout.isatty() else None) + "\n")
