@@ -1,0 +1,66 @@
+"""Test an agent against a model that says, and breaks, exactly what you script.
+
+A script holds one answer per model call. An answer is a string, one move, or a list of moves:
+
+    gate = Gate()
+    script = [
+        [Reasoning("They want money back."), Call("refund", {"order": 17})],
+        Error(429, retry_after_s=0),
+        ["Refun", gate, Drop()],
+        ["Refunded", " order 17.", Usage(input_tokens=30, output_tokens=5)],
+    ]
+
+`ScriptedModel(script)` plays it in this process, as an agent's model. `ScriptedProvider` plays it
+over HTTP, for an agent on `openai-chat:ANY`, so the host can be a process that you kill:
+
+    with ScriptedProvider(script) as provider, HostProcess("agent.py", env=provider.env) as host:
+        ...  # start a turn at host.url
+        gate.wait_until_reached()  # in async code: await gate.until_reached()
+        host.kill()
+        host.start()
+        wait_until(lambda: len(provider.requests) == 4)  # in async code: await until(...)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from outlast.core.parts import Finish, Reasoning, Usage
+    from outlast.testing.model import ScriptedModel
+    from outlast.testing.process import HostProcess
+    from outlast.testing.provider import ScriptedProvider
+    from outlast.testing.script import Call, Drop, EndEarly, Error, Gate, Stall
+    from outlast.testing.waiting import until, wait_until
+
+__all__ = [
+    "Call",
+    "Drop",
+    "EndEarly",
+    "Error",
+    "Finish",
+    "Gate",
+    "HostProcess",
+    "Reasoning",
+    "ScriptedModel",
+    "ScriptedProvider",
+    "Stall",
+    "Usage",
+    "until",
+    "wait_until",
+]
+
+# pytest imports this package for its plugin in every run, so names load on first use.
+_MODULES = {
+    "HostProcess": "process",
+    "ScriptedModel": "model",
+    "ScriptedProvider": "provider",
+    "until": "waiting",
+    "wait_until": "waiting",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'script')}"), name)
