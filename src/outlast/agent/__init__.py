@@ -1,0 +1,19 @@
+"""What users define: agents, their tools and the contexts that their code receives."""
+
+from outlast.agent.agent import Agent
+from outlast.agent.context import ToolContext, TurnContext, TurnEnd
+from outlast.agent.functions import FunctionTool, tool
+from outlast.agent.tools import Tool, ToolError
+from outlast.agent.user_code import call_user_code
+
+__all__ = [
+    "Agent",
+    "FunctionTool",
+    "Tool",
+    "ToolContext",
+    "ToolError",
+    "TurnContext",
+    "TurnEnd",
+    "call_user_code",
+    "tool",
+]

@@ -1,0 +1,164 @@
+"""An agent: a named model, instructions and tools."""
+
+import contextlib
+import re
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from typing import Any, Generic, TypeVar, Unpack, overload
+
+import msgspec
+
+from outlast.agent.context import Deps, TurnContext, TurnEnd
+from outlast.agent.functions import FunctionTool, P, R, ToolDecorator, ToolOptions, name_of, tool
+from outlast.agent.tools import Tool, accepts_one
+from outlast.core.messages import ModelSettings
+from outlast.core.policy import Limits
+from outlast.models import Model, resolve
+
+Options = TypeVar("Options", ModelSettings, Limits)
+
+# It appears in URLs, on command lines and as a request's `model`.
+NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}")
+
+MAY_BE_ZERO = ("call_recoveries", "model_retries", "backoff_s", "max_wait_s")
+
+
+class Agent(Generic[Deps]):
+    """What a host serves. `Agent[Pool](...)` tells a type checker what `ctx.deps` is.
+
+    Args:
+        name: What clients send as `model`.
+        model: Such as "anthropic:NAME", or a model object. In a list, each is the fallback for
+            the one before it.
+        instructions: Text, or a function of the turn's context that returns it.
+        tools: Functions, tools made with `@tool`, and MCP servers.
+        max_steps: Short for `limits=Limits(max_steps=...)`. Give one or the other.
+        workspace: Give each conversation a folder, checkpointed after each turn.
+        description: Shown to people who choose among agents.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        model: str | Model | Sequence[str | Model],
+        instructions: str | Callable[[TurnContext[Deps]], str | Awaitable[str]] = "",
+        tools: Iterable[Tool | Callable[..., Any]] = (),
+        settings: ModelSettings | None = None,
+        limits: Limits | None = None,
+        max_steps: int | None = None,
+        workspace: bool = False,
+        description: str = "",
+    ) -> None:
+        if not (isinstance(name, str) and NAME.fullmatch(name)):
+            raise ValueError(
+                f"{name!r} cannot name an agent. Use 1 to 64 ASCII letters, digits, '_', '.' or "
+                "'-', starting with a letter or digit."
+            )
+        self.name = name
+        if not (isinstance(instructions, str) or accepts_one(instructions)):
+            raise TypeError(
+                f"{self}: instructions must be text, or a function of one argument, the context."
+            )
+        if not isinstance(workspace, bool):
+            raise TypeError(f"{self}: workspace must be True or False. The host picks the folder.")
+        if not isinstance(tools, Iterable) or isinstance(tools, str):
+            raise TypeError(f"{self}: tools must be a list, as in tools=[refund].")
+        self.description = description
+        self.instructions = instructions
+        self.workspace = workspace
+        self.models = self._resolve(model)
+        self.settings = self._checked("settings", settings or ModelSettings(), ModelSettings)
+        self.limits = self._limits(limits, max_steps)
+        self.end_hooks: dict[str, Callable[[TurnEnd[Deps]], object]] = {}
+        self._tools: dict[str, Tool] = {}
+        self._opened: contextlib.AsyncExitStack | None = None
+        for each in tools:
+            self._add(each if isinstance(each, Tool) else FunctionTool(each))
+
+    def __repr__(self) -> str:
+        return f"Agent {self.name!r}"
+
+    @overload
+    def tool(
+        self, function: Callable[P, R], /, **options: Unpack[ToolOptions]
+    ) -> FunctionTool[P, R]: ...
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> ToolDecorator: ...
+    def tool(self, function: Any = None, /, **options: Any) -> Any:
+        """Add a function as a tool. The options are those of `outlast.tool`."""
+        make = tool(**options)
+
+        def add(function: Callable[..., Any]) -> Tool:
+            return self._add(make(function))
+
+        return add if function is None else add(function)
+
+    def on_turn_end(self, hook: Callable[[TurnEnd[Deps]], R]) -> Callable[[TurnEnd[Deps]], R]:
+        """Run `hook` at least once after each turn has ended for good."""
+        name = name_of(hook)
+        if not accepts_one(hook):
+            raise TypeError(f"{self}: the hook {name!r} must take one argument, a TurnEnd.")
+        if name in self.end_hooks:  # a pending job finds its hook by name
+            raise ValueError(f"{self} already has a hook named {name!r}. Rename one of them.")
+        self.end_hooks[name] = hook
+        return hook
+
+    async def toolbox(self) -> Mapping[str, Tool]:
+        """Today's tools, by name."""
+        return self._tools
+
+    async def open(self) -> None:
+        """Get the models ready. The host calls this."""
+        if self._opened is not None:
+            return
+        self._opened = contextlib.AsyncExitStack()
+        try:
+            for part in self.models:
+                if aclose := getattr(part, "aclose", None):
+                    self._opened.push_async_callback(aclose)
+                if start := getattr(part, "open", None):
+                    await start()
+        except BaseException:
+            await self.aclose()
+            raise
+
+    async def aclose(self) -> None:
+        """Release what `open` acquired. The agent can be opened again."""
+        opened, self._opened = self._opened, None
+        if opened is not None:
+            await opened.aclose()
+
+    def _add(self, new: Tool) -> Tool:
+        if new.spec.name in self._tools:
+            raise ValueError(
+                f"{self} already has a tool named {new.spec.name!r}. Give one another name=."
+            )
+        self._tools[new.spec.name] = new
+        return new
+
+    def _resolve(self, model: str | Model | Sequence[str | Model]) -> tuple[Model, ...]:
+        chain = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
+        if not chain:
+            raise ValueError(f"{self} needs a model, such as model='ollama:llama3.2'.")
+        return tuple(resolve(each) for each in chain)
+
+    def _limits(self, limits: Limits | None, max_steps: int | None) -> Limits:
+        if max_steps is not None:
+            if limits is not None:
+                raise ValueError(f"{self} has both max_steps and limits. Move it into Limits(...).")
+            limits = Limits(max_steps=max_steps)
+        limits = self._checked("limits", limits or Limits(), Limits)
+        for name, value in msgspec.structs.asdict(limits).items():
+            if not (value is None or value > 0 or (value == 0 and name in MAY_BE_ZERO)):
+                least = "0 or more" if name in MAY_BE_ZERO else "above 0"
+                raise ValueError(f"{self}: {name} must be {least}, not {value}.")
+        return limits
+
+    def _checked(self, keyword: str, value: object, kind: type[Options]) -> Options:
+        """msgspec checks types only as it decodes, which would be in the middle of a turn."""
+        if not isinstance(value, kind):
+            raise TypeError(f"{self}: {keyword} must be an outlast.{kind.__name__}(...).")
+        try:
+            return msgspec.convert(msgspec.to_builtins(value), kind)
+        except (TypeError, msgspec.ValidationError) as error:
+            raise TypeError(f"{self}: in its {keyword}, {error}.") from None

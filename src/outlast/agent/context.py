@@ -1,0 +1,55 @@
+"""What tools, probes, instructions functions and hooks are told about their turn."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Generic
+
+from typing_extensions import TypeVar
+
+from outlast.core.callers import Caller
+from outlast.core.events import EndStatus
+
+Deps = TypeVar("Deps", default=Any)
+
+
+class _Workspace:
+    """A field that may be given None but reads as a Path, so that tools need no None check."""
+
+    def __get__(self, context: object, owner: type | None = None) -> Path:
+        folder: Path | None = vars(context)["workspace"] if context is not None else None
+        if folder is None:
+            raise AttributeError(
+                "This agent has no workspace. Define it with Agent(..., workspace=True)."
+            )
+        return folder
+
+    def __set__(self, context: object, folder: Path | None) -> None:
+        vars(context)["workspace"] = folder if isinstance(folder, Path) else None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnContext(Generic[Deps]):
+    """The turn that user code works for."""
+
+    turn_id: str
+    conversation_id: str
+    caller: Caller  # stored with the turn, so it outlives a crash
+    deps: Deps = field(repr=False)  # the host's live objects, never stored
+    workspace: _Workspace = field(default=_Workspace(), repr=False, compare=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ToolContext(TurnContext[Deps]):
+    """One tool call. A tool receives it by declaring a parameter, which the model never sees."""
+
+    idempotency_key: str  # the same for every run and probe of this call
+    arguments: dict[str, Any]  # as the model wrote them
+
+
+@dataclass(frozen=True, kw_only=True)
+class TurnEnd(TurnContext[Deps]):
+    """A turn that has ended for good."""
+
+    idempotency_key: str  # the same each time that this hook is run for this turn
+    status: EndStatus
+    output_text: str

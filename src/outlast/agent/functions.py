@@ -1,0 +1,156 @@
+"""Python functions as tools."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
+
+from pydantic import BaseModel, ValidationError
+
+from outlast.agent.context import ToolContext
+from outlast.agent.parameters import Parameters, problems
+from outlast.agent.tools import (
+    MAX_OUTPUT_CHARS,
+    TIMEOUT_S,
+    ApprovalRule,
+    Arguments,
+    Tool,
+    accepts_one,
+)
+from outlast.agent.user_code import call_user_code, is_async
+from outlast.core.messages import ToolSpec
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+class ToolOptions(TypedDict, total=False):
+    name: str
+    description: str
+    idempotent: bool
+    probe: Callable[[ToolContext], object] | None
+    approval: ApprovalRule
+    parallel: bool
+    timeout_s: float
+    max_output_chars: int
+
+
+class FunctionTool(Tool, Generic[P, R]):
+    """A function with the rules for calling it. Calling the tool calls the plain function."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        idempotent: bool = False,
+        probe: Callable[[ToolContext], object] | None = None,
+        approval: ApprovalRule = False,
+        parallel: bool = True,
+        timeout_s: float = TIMEOUT_S,
+        max_output_chars: int = MAX_OUTPUT_CHARS,
+    ) -> None:
+        name = name_of(function) if name is None else name
+        _check_function(function, name)
+        _check_repeat(name, idempotent, probe)
+        functools.update_wrapper(self, function, updated=())
+        self._function = function
+        self._probe = probe
+        self._parameters = Parameters(function, name)
+        self.threaded = not is_async(function)
+        if description is None:
+            description = self._parameters.description
+        super().__init__(
+            ToolSpec(name, description, self._parameters.schema),
+            repeat="idempotent" if idempotent else "never" if probe is None else "probe",
+            approval=approval,
+            parallel=parallel,
+            timeout_s=timeout_s,
+            max_output_chars=max_output_chars,
+        )
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self._function(*args, **kwargs)
+
+    async def probe(self, ctx: ToolContext) -> str | None:
+        if self._probe is None:
+            return await super().probe(ctx)
+        found = await call_user_code(self._probe, ctx)
+        return None if found is None else self._render(found)
+
+    def _check(self, arguments: Arguments) -> Arguments:
+        return self._parse(arguments).model_dump(mode="json", by_alias=True, warnings=False)
+
+    async def _call(self, ctx: ToolContext) -> object:
+        call = self._parameters.bind(self._parse(ctx.arguments), ctx)
+        if self.threaded:
+            return await call_user_code(call)
+
+        async def on_this_loop() -> object:  # binding hides that a callable object is async
+            return await call()
+
+        return await call_user_code(on_this_loop)
+
+    def _parse(self, arguments: Arguments) -> BaseModel:
+        try:
+            return self._parameters.parse(arguments)
+        except ValidationError as error:
+            raise self._invalid(problems(error)) from error
+        except Exception as error:  # a validator of the user's broke, so nothing has run
+            raise self._invalid([repr(error)]) from error
+
+
+class ToolDecorator(Protocol):
+    def __call__(self, function: Callable[P, R], /) -> FunctionTool[P, R]: ...
+
+
+@overload
+def tool(function: Callable[P, R], /, **options: Unpack[ToolOptions]) -> FunctionTool[P, R]: ...
+@overload
+def tool(**options: Unpack[ToolOptions]) -> ToolDecorator: ...
+def tool(function: Any = None, /, **options: Any) -> Any:
+    """Make a function a tool, for `Agent(tools=[...])`. By default a call runs at most once.
+
+    Args:
+        name: What the model calls it, if not the function's name.
+        description: What the model is told, if not the docstring.
+        idempotent: A call may run again after a crash, with the same `ctx.idempotency_key`.
+        probe: After a crash, `probe(ctx)` gives the call's result, or None if it never happened.
+        approval: A person confirms first: always, or when this function of the arguments says so.
+        parallel: False keeps a call from running beside the other calls of its step.
+        timeout_s: How long a call may take.
+        max_output_chars: Longer output is cut, and the model is told so.
+    """
+    if unknown := sorted(options.keys() - ToolOptions.__annotations__):
+        choices = ", ".join(ToolOptions.__annotations__)
+        raise TypeError(f"A tool has no option {unknown[0]!r}. Choose from: {choices}.")
+    if function is None:
+        return functools.partial(FunctionTool, **options)
+    return FunctionTool(function, **options)
+
+
+def name_of(function: object) -> str:
+    source = function.func if isinstance(function, functools.partial) else function
+    return getattr(source, "__name__", type(source).__name__)
+
+
+def _check_function(function: object, name: str) -> None:
+    if isinstance(function, Tool):  # wrapping it again would silently drop its approval rule
+        raise TypeError(f"{name!r} is already a tool. Share it with Agent(tools=[{name}]).")
+    if not callable(function):
+        raise TypeError(f"A tool must be a function, not a {type(function).__name__}.")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise TypeError(f"Tool {name!r} yields. Make it return its whole result.")
+
+
+def _check_repeat(name: str, idempotent: object, probe: object) -> None:
+    if not isinstance(idempotent, bool):  # a truthy "no" would permit a second side effect
+        raise TypeError(f"Tool {name!r}: idempotent must be True or False, not {idempotent!r}.")
+    if probe is not None and idempotent:
+        raise ValueError(
+            f"Tool {name!r} has both a probe and idempotent=True. Keep idempotent if running it "
+            "twice is harmless; otherwise keep the probe."
+        )
+    if probe is not None and not accepts_one(probe):
+        raise TypeError(f"Tool {name!r}: probe must be a function of one argument, the context.")

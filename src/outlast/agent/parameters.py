@@ -1,0 +1,140 @@
+"""Reads a function's signature and docstring as a JSON Schema, and checks arguments against it."""
+
+import functools
+import inspect
+import re
+from collections.abc import Callable
+from inspect import Parameter
+from types import SimpleNamespace
+from typing import Annotated, Any, get_args, get_origin, get_type_hints
+
+import docstring_parser
+import msgspec
+from pydantic import BaseModel, ConfigDict, Field, PydanticUserError, ValidationError, create_model
+from pydantic.json_schema import GenerateJsonSchema
+from pydantic_core import ErrorDetails
+
+from outlast.agent.context import ToolContext, TurnContext
+
+
+class _Untitled(GenerateJsonSchema):
+    """A title only repeats the field's name, and costs tokens on every model call."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+class Parameters:
+    """The parameters of one tool function: those that the model fills, and the context."""
+
+    def __init__(self, function: Callable[..., Any], tool_name: str) -> None:
+        self._tool_name = tool_name
+        self._function = function
+        source = function.func if isinstance(function, functools.partial) else function
+        fixed = function.keywords if isinstance(function, functools.partial) else {}
+        self._parameters = [
+            parameter
+            for parameter in inspect.signature(function).parameters.values()
+            if parameter.name not in fixed  # the model must not see or replace these
+        ]
+        self.description, notes = _read_docstring(source)
+        fields: dict[str, Any] = {}
+        for parameter in self._parameters:
+            self._check_kind(parameter)
+            if not _is_context(parameter):
+                fields[_field(parameter)] = self._define(parameter, source, notes)
+        try:
+            config = ConfigDict(extra="forbid")
+            self._model: type[BaseModel] = create_model(tool_name, __config__=config, **fields)
+            self.schema = self._model.model_json_schema(schema_generator=_Untitled)
+        except PydanticUserError as error:
+            raise self._bad(
+                "a parameter's type has no JSON form. Use plain types, dataclasses or Pydantic "
+                f"models, and reach live objects through ctx.deps. ({error.message.split('. ')[0]})"
+            ) from error
+        del self.schema["title"]
+
+    def parse(self, arguments: dict[str, Any]) -> BaseModel:
+        """Raises ValidationError."""
+        data = msgspec.json.encode(arguments)
+        try:
+            return self._model.model_validate_json(data, strict=True)
+        except ValidationError as error:
+            # Strict mode also refuses some JSON that fits the schema: 3.0 for an integer, or a
+            # date that has passed through a user's "before" validator.
+            if any(map(_is_mistyped, error.errors())):
+                raise
+        return self._model.model_validate_json(data)
+
+    def bind(self, parsed: BaseModel, ctx: ToolContext) -> Callable[[], Any]:
+        """The function with all its arguments."""
+        args, kwargs = [], {}
+        for parameter in self._parameters:
+            value = ctx if _is_context(parameter) else getattr(parsed, _field(parameter))
+            if parameter.kind is Parameter.KEYWORD_ONLY:
+                kwargs[parameter.name] = value
+            else:
+                args.append(value)
+        return functools.partial(self._function, *args, **kwargs)
+
+    def _check_kind(self, parameter: Parameter) -> None:
+        if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
+            raise self._bad(f"a model cannot fill {parameter}. Name each parameter.")
+        if parameter.name == "self":
+            raise self._bad("it takes self. Make the tool from a bound method: tool(shop.refund).")
+
+    def _define(self, parameter: Parameter, source: Any, notes: dict[str, str]) -> tuple[Any, Any]:
+        hint: Any = Any
+        if parameter.annotation is not Parameter.empty:
+            # One at a time: other hints may name types that are imported only for the checker.
+            holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
+            body = inspect.unwrap(source if inspect.isroutine(source) else source.__call__)
+            try:
+                names = getattr(body, "__globals__", {})
+                hint = get_type_hints(holder, names, include_extras=True)["hint"]
+            except NameError as error:
+                raise self._bad(
+                    f"in the type of {parameter.name!r}, {error}. Define or import that type at "
+                    "the top level of the module, above the tool."
+                ) from error
+        if note := notes.get(parameter.name):
+            hint = Annotated[hint, Field(description=note)]
+        default = ... if parameter.default is Parameter.empty else parameter.default
+        return Annotated[hint, Field(alias=parameter.name)], default
+
+    def _bad(self, problem: str) -> TypeError:
+        return TypeError(f"Tool {self._tool_name!r}: {problem}")
+
+
+def problems(error: ValidationError) -> list[str]:
+    return [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
+
+
+def _field(parameter: Parameter) -> str:
+    """Pydantic reserves names such as `schema` and `_x`, so the real name is only an alias."""
+    return f"parameter {parameter.name}"
+
+
+def _is_context(parameter: Parameter) -> bool:
+    hint = parameter.annotation
+    if hint is Parameter.empty:
+        return parameter.name == "ctx"
+    if isinstance(hint, str):
+        return re.search(r"\b(Tool|Turn)Context\b", hint) is not None
+    options = (hint, *get_args(hint))  # also `ToolContext | None`
+    return any((get_origin(option) or option) in (ToolContext, TurnContext) for option in options)
+
+
+def _is_mistyped(error: ErrorDetails) -> bool:
+    if error["type"] == "int_type" and isinstance(error["input"], float):
+        return not error["input"].is_integer()
+    return error["type"] in ("int_type", "float_type", "bool_type")
+
+
+def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
+    """The description of the function, and of each parameter."""
+    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
+    description = (docstring.description or "").strip()
+    if docstring.returns and docstring.returns.description:
+        description += f"\n\nReturns: {docstring.returns.description}"
+    return description.strip(), {p.arg_name: p.description or "" for p in docstring.params}

@@ -1,0 +1,164 @@
+"""What every tool has in common, whether it is a Python function or lives on an MCP server."""
+
+import contextlib
+import inspect
+import logging
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+from pydantic_core import to_json
+
+from outlast.agent.context import ToolContext
+from outlast.agent.user_code import is_async
+from outlast.core.messages import ToolSpec
+from outlast.core.policy import Repeat, Verdict
+
+log = logging.getLogger("outlast.agent")
+
+Arguments = dict[str, Any]
+ApprovalRule = bool | Callable[[Arguments], object]
+
+TIMEOUT_S = 120.0
+MAX_OUTPUT_CHARS = 50_000
+MAX_PROBLEMS = 10  # listed for the model; fixing these usually fixes the rest
+MAX_PROBLEM_CHARS = 300
+
+# The names that every provider accepts.
+NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
+
+
+class ToolError(Exception):
+    """Raise this to tell the model that the call had no effect, and why."""
+
+
+class Tool(ABC):
+    """Something that a model can call. Its timeout is enforced by the runtime."""
+
+    server: str | None = None  # the name of its MCP server
+    threaded = False  # run() works in a thread, so cancelling it stops nothing
+
+    def __init__(
+        self,
+        spec: ToolSpec,
+        *,
+        repeat: Repeat,
+        approval: ApprovalRule,
+        parallel: bool,
+        timeout_s: float,
+        max_output_chars: int,
+    ) -> None:
+        check_name(spec.name, "a tool")
+        check_options(f"Tool {spec.name!r}", approval, timeout_s, max_output_chars)
+        self.spec = spec
+        self.repeat = repeat
+        self.parallel = parallel
+        self.timeout_s = timeout_s
+        self._approval = approval
+        self._max_output_chars = max_output_chars
+
+    def __repr__(self) -> str:
+        return f"<tool {self.spec.name}>"
+
+    def vet(self, arguments: str) -> Verdict:
+        """Check whole JSON arguments, and say whether a person must approve them."""
+        try:
+            checked = self._check(msgspec.json.decode(arguments.strip() or "{}", type=Arguments))
+        except ToolError as error:
+            return Verdict(error=str(error))
+        except Exception as error:  # not a JSON object, or a validator of the user's broke
+            return Verdict(error=str(self._invalid([str(error) or repr(error)])))
+        return Verdict(needs_approval=self._needs_approval(checked))
+
+    async def run(self, ctx: ToolContext) -> str:
+        """Make the call and return its output for the model."""
+        try:
+            return self._render(await self._call(ctx))
+        except ToolError as error:
+            if (message := self._render(str(error))) != str(error):
+                raise ToolError(message) from error
+            raise
+
+    async def probe(self, ctx: ToolContext) -> str | None:
+        """The output of an earlier run of this call, or None if it never happened."""
+        raise TypeError(f"Tool {self.spec.name!r} has no probe.")
+
+    @abstractmethod
+    def _check(self, arguments: Arguments) -> Arguments:
+        """The arguments as the tool will understand them, as JSON data. Raises ToolError."""
+
+    @abstractmethod
+    async def _call(self, ctx: ToolContext) -> object: ...
+
+    def _needs_approval(self, arguments: Arguments) -> bool:
+        if isinstance(self._approval, bool):
+            return self._approval
+        try:
+            return bool(self._approval(arguments))
+        except (Exception, SystemExit):
+            log.warning("The approval rule of %r raised, so a person decides.", self, exc_info=True)
+            return True
+
+    def _invalid(self, problems: list[str]) -> ToolError:
+        lines = [f"- {problem[:MAX_PROBLEM_CHARS]}" for problem in problems[:MAX_PROBLEMS]]
+        heading = f"{self.spec.name} did not run. Correct its arguments and call it again:"
+        return ToolError(_storable("\n".join([heading, *lines])))
+
+    def _render(self, value: object) -> str:
+        text, limit = _as_text(value), self._max_output_chars
+        if len(text) > limit:
+            text = f"{text[:limit]}\n[Cut: these are the first {limit} of {len(text)} characters.]"
+        return _storable(text)
+
+
+def check_name(name: object, thing: str) -> None:
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
+        raise ValueError(
+            f"Providers reject {name!r} as the name of {thing}. Give it a name of 1 to 64 ASCII "
+            "letters, digits, '_' or '-' that starts with a letter or '_'."
+        )
+
+
+def check_options(
+    owner: str, approval: object, timeout_s: object, max_output_chars: object
+) -> None:
+    is_predicate = callable(approval) and not is_async(approval) and accepts_one(approval)
+    if not (isinstance(approval, bool) or is_predicate):
+        raise TypeError(
+            f"{owner}: approval must be True, False or a sync function of the arguments dict."
+        )
+    if not (isinstance(timeout_s, int | float) and timeout_s > 0):
+        raise ValueError(f"{owner}: timeout_s must be a number above 0, not {timeout_s!r}.")
+    if not (isinstance(max_output_chars, int) and max_output_chars > 0):
+        raise ValueError(
+            f"{owner}: max_output_chars must be a whole number above 0, not {max_output_chars!r}."
+        )
+
+
+def accepts_one(function: Any) -> bool:
+    """Whether `function` can be called with one argument. Better learned now than in a crash."""
+    try:
+        inspect.signature(function).bind(None)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in that publishes no signature
+        pass
+    return True
+
+
+def _as_text(value: object) -> str:
+    """Never raises: the call has succeeded, and an exception would make its outcome unknown."""
+    if isinstance(value, str):
+        return value
+    with contextlib.suppress(Exception):
+        return to_json(value, fallback=str).decode()
+    with contextlib.suppress(Exception):
+        return repr(value)
+    return f"The call succeeded, but its result (a {type(value).__name__}) cannot be shown."
+
+
+def _storable(text: str) -> str:
+    """Lone surrogates, as in undecodable file names, cannot be written to the log."""
+    return text.encode(errors="replace").decode()
