@@ -1,0 +1,39 @@
+"""One adapter per provider API, all yielding the same few stream parts."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Protocol
+
+from outlast.core.messages import ModelRequest
+from outlast.core.parts import Part
+from outlast.models.openai_chat import Ollama, OpenAIChat
+
+__all__ = ["Model", "Ollama", "OpenAIChat", "resolve"]
+
+
+class Model(Protocol):
+    """Anything that answers a request with a stream of parts, in one attempt.
+
+    The host also uses these, if the model has them: `prefill` (true if it can continue
+    `request.prefill`), `async open()` when it starts and `async aclose()` when it stops.
+    """
+
+    name: str
+
+    def stream(self, request: ModelRequest) -> AsyncIterator[Part]: ...
+
+
+_ADAPTERS: dict[str, Callable[[str], Model]] = {
+    "openai-chat": OpenAIChat,
+    "ollama": Ollama,
+}
+
+
+def resolve(spec: str) -> Model:
+    """The model that a string such as `openai-chat:gpt-4o-mini` names. Does no I/O."""
+    provider, _, name = (half.strip() for half in spec.partition(":"))
+    if provider not in _ADAPTERS or not name:
+        raise ValueError(
+            f"{spec!r} does not name a model. Write PROVIDER:NAME, such as "
+            f"openai-chat:gpt-4o-mini. The providers are {', '.join(_ADAPTERS)}."
+        )
+    return _ADAPTERS[provider](name)

@@ -1,0 +1,53 @@
+"""Cuts a byte stream of server-sent events into the data of each event."""
+
+from codecs import BOM_UTF8
+
+from outlast.core.parts import ModelError
+
+# Generous, since the last event of a Responses stream repeats the whole answer, images included.
+MAX_EVENT_BYTES = 32 * 1024 * 1024
+
+
+class EventParser:
+    """Works on bytes, so split characters and Unicode line separators need no care."""
+
+    def __init__(self, max_event_bytes: int = MAX_EVENT_BYTES) -> None:
+        self._max_event_bytes = max_event_bytes
+        self._unended = bytearray()
+        self._data: list[bytes] = []
+        self._data_bytes = 0
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The events that `chunk` completes."""
+        if self._after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        self._after_cr = chunk.endswith(b"\r")
+        lines = chunk.splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        if lines and self._unended:
+            lines[0] = bytes(self._unended) + lines[0]
+            self._unended.clear()
+        self._unended += rest
+
+        events = []
+        data = self._data
+        for line in lines:
+            if not line:
+                if event := b"\n".join(data):
+                    events.append(event)
+                data.clear()
+                self._data_bytes = 0
+            elif line.startswith((b"data:", BOM_UTF8 + b"data:")):
+                data.append(line.partition(b":")[2].removeprefix(b" "))
+                self._data_bytes += len(line)
+        if self._data_bytes + len(self._unended) > self._max_event_bytes:
+            raise ModelError(
+                "invalid_response",
+                f"The provider sent an event above the limit of {self._max_event_bytes} bytes.",
+            )
+        return events
+
+    def flush(self) -> list[bytes]:
+        """The event that the stream left unterminated, if any. It may be cut short."""
+        return self.feed(b"\n\n\n")

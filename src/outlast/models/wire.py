@@ -1,0 +1,79 @@
+"""What the dialects share: JSON that tolerates broken text, and the shape of a stream reader."""
+
+import json
+from abc import ABC, abstractmethod
+from typing import Any, TypeVar
+
+import msgspec
+
+from outlast.core.messages import File, Image, Opaque, Text
+from outlast.core.parts import FinishReason, ModelError, Part, Usage
+from outlast.models.errors import unsupported
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+class Reader(ABC):
+    """Turns the events of one model call into parts."""
+
+    def __init__(self, origin: str) -> None:
+        self.origin = origin
+        self.parts: list[Part] = []  # the caller takes these after each read
+        self.usage: Usage | None = None
+        self.reason: FinishReason | None = None  # set once the answer is known to be whole
+        self.done = False  # no more events will come
+
+    @abstractmethod
+    def read(self, event: bytes) -> None: ...
+
+    def opaque(self, data: Json) -> Opaque:
+        return Opaque(self.origin, data)
+
+
+class MalformedEvent(ModelError):
+    def __init__(self, why: object) -> None:
+        message = f"The provider sent an event that cannot be read: {why}"
+        super().__init__("invalid_response", message, transient=True)
+
+
+def decode(decoder: msgspec.json.Decoder[T], data: bytes) -> T:
+    try:
+        return decoder.decode(data)
+    except (ValueError, RecursionError):
+        pass
+    # msgspec refuses half a surrogate pair and raw control characters, which models do produce.
+    try:
+        loose = json.loads(data.decode(errors="replace"), strict=False)
+        value: T = msgspec.convert(loose, decoder.type)
+    except (ValueError, RecursionError) as error:
+        raise MalformedEvent(error) from None
+    return value
+
+
+def encode(body: Json) -> bytes:
+    try:
+        return msgspec.json.encode(body)
+    except UnicodeEncodeError:  # half a surrogate pair, which providers refuse even if escaped
+        return json.dumps(body, ensure_ascii=False).encode(errors="replace")
+
+
+def present(**fields: Any) -> Json:
+    """The fields that are not None."""
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def own(opaque: Opaque | None, origin: str) -> Json:
+    """The data, if `origin` wrote it; otherwise nothing."""
+    return opaque.data if opaque and opaque.origin == origin else {}
+
+
+def stand_in(attachment: Image | File, what: str, api: str, *, newest: bool) -> Text:
+    """Refuses a new attachment that an API cannot take, and describes an old one.
+
+    Refusing it in the history too would fail every later turn of the conversation.
+    """
+    if newest:
+        raise unsupported(what, api)
+    kind = "An image" if isinstance(attachment, Image) else "A file"
+    return Text(f"[{kind} was attached here, in a form that you cannot read.]")
