@@ -47,6 +47,17 @@ class Failure(Value):
     message: str
 
 
+Answerer = Literal["approver", "client"]
+
+
+class OpenCall(Value):
+    """A call that a completed turn left for the next one to answer."""
+
+    call: ToolCall
+    to: Answerer
+    server: str | None = None
+
+
 class Created(Value, tag="created", kw_only=True):
     at: int
     format: int
@@ -78,7 +89,7 @@ class Began(Value, tag="began"):
     """The turn took its place after `parent`, and took over the calls left open there."""
 
     parent: str | None
-    calls: tuple[ToolCall, ...] = ()
+    calls: tuple[OpenCall, ...] = ()
 
 
 class Instructed(Value, tag="instructed"):
@@ -208,7 +219,7 @@ class ToolDeferred(Value, tag="tool_deferred"):
 
     at: int
     call_id: str
-    to: Literal["approver", "client"]
+    to: Answerer
     server: str | None = None
 
 

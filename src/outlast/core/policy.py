@@ -11,7 +11,7 @@ class Limits(Value, kw_only=True):
     """The budgets of one attempt, and the deadlines of one model call."""
 
     max_steps: int = 25
-    max_tokens: int | None = None  # input plus output
+    max_tokens: int | None = None  # input plus output, over all attempts; checked between steps
     call_recoveries: int = 1  # times that a step with a cut-off call is asked for again
     model_retries: int = 4  # in a row, for each model
     backoff_s: float = 0.5  # the first wait; it doubles
@@ -38,6 +38,9 @@ class ToolRules(Protocol):
 
     @property
     def parallel(self) -> bool: ...
+
+    @property
+    def server(self) -> str | None: ...
 
     def vet(self, arguments: str) -> Verdict:
         """Check whole JSON arguments. Quick, free of side effects, and never raises."""

@@ -1,0 +1,39 @@
+"""Events as stored bytes: one JSON object each."""
+
+import json
+
+import msgspec
+
+from outlast.core.events import FORMAT, Created, Event
+from outlast.core.refusals import Refusal
+
+_encoder = msgspec.json.Encoder()
+_decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
+
+
+def mend(text: str) -> str:
+    """Join surrogate pairs, and replace lone halves, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def seal(event: Event) -> tuple[Event, bytes]:
+    """The event as every later reader will get it, and its bytes."""
+    try:
+        data = _encoder.encode(event)
+    except UnicodeEncodeError:
+        data = mend(json.dumps(msgspec.to_builtins(event), ensure_ascii=False)).encode()
+    return _decoder.decode(data), data
+
+
+def decode(data: bytes) -> Event:
+    event = _decoder.decode(data)
+    if isinstance(event, Created) and event.format > FORMAT:
+        raise Refusal(
+            "unavailable",
+            "newer_format",
+            f"Turn {event.turn_id} was stored in format {event.format} by a newer release of "
+            f"Outlast, and this one reads up to {FORMAT}. Upgrade it.",
+        )
+    return event

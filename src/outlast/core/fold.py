@@ -1,0 +1,262 @@
+"""The fold: how each event changes what is known of its turn."""
+
+from collections.abc import Iterable
+from itertools import takewhile
+from typing import Literal, assert_never
+
+from outlast.core import events as ev
+from outlast.core import results
+from outlast.core.messages import Approval, ToolResult
+from outlast.core.state import (
+    CALL_INTERRUPTED,
+    OUTCOME_UNKNOWN,
+    Attempt,
+    Call,
+    ErrorEntry,
+    Item,
+    Run,
+    Step,
+    Turn,
+)
+
+
+def fold(log: Iterable[ev.Event]) -> Turn:
+    events = iter(log)
+    created = next(events)
+    assert isinstance(created, ev.Created), "a log opens with its turn's creation"
+    turn = Turn(created, updated_at=created.at)
+    for event in events:
+        apply(turn, event)
+    return turn
+
+
+def apply(turn: Turn, event: ev.Event) -> None:
+    turn.length += 1
+    if isinstance(event, ev.TextShown):  # nearly every event, so it skips the match
+        _text_shown(turn, event)
+        return
+    turn.updated_at = getattr(event, "at", turn.updated_at)
+    attempt = turn.attempt
+    match event:
+        case ev.ReasoningShown():
+            _item(turn, event.item, "reasoning").chunks.append(event.text)
+        case ev.ReasoningEnded():
+            item = _item(turn, event.item, "reasoning")
+            item.whole, item.opaque, turn.open_item = True, event.opaque, None
+        case ev.ProviderWorked():
+            item = _item(turn, event.item, "work")
+            item.work, item.whole = event.work, event.work.output is not None
+            attempt.provider_worked = True
+        case ev.Superseded():
+            _superseded(turn, event)
+        case ev.CallBegan():
+            for index in event.whole:
+                turn.items[index].whole = True
+        case ev.Claimed():
+            _claimed(turn, event)
+        case ev.Released():
+            turn.worker = None
+        case ev.Began():
+            _began(turn, event)
+        case ev.Instructed():
+            turn.instructions = event.text
+        case ev.ModelCalled():
+            _model_called(turn, event)
+        case ev.ModelFinished():
+            _model_finished(turn, event)
+        case ev.ModelFailed():
+            turn.usage += event.usage
+            attempt.faults += 1
+            attempt.fault = event
+            _note(turn, event.failure.code, event.failure.message)
+        case ev.Waiting():
+            attempt.fault, attempt.wait_until = None, event.until
+        case ev.Trimmed():
+            turn.trimmed, attempt.fault, attempt.faults = event, None, 0
+        case ev.ToolStarted():
+            call = turn.calls[event.call_id]
+            call.state, call.server = "running", event.server
+            call.run = Run(turn.worker or "", event.repeat)
+        case ev.ToolFinished():
+            _answer(turn.calls[event.result.call_id], event.result)
+            attempt.crashes = 0
+        case ev.ToolLost():
+            call = turn.calls[event.call_id]
+            assert call.run
+            call.state, call.faults = "lost", call.faults + 1
+            call.run.why_lost, call.run.stopped = event.message, event.stopped
+            _note(turn, OUTCOME_UNKNOWN, f"Tool '{call.request.name}' {event.message}.")
+        case ev.ToolProbed():
+            run = turn.calls[event.call_id].run
+            assert run
+            run.probed, run.absent = True, run.stopped and event.error is None
+        case ev.ToolFinishedLate():
+            call = turn.calls[event.result.call_id]
+            if call.state == "lost" or (call.result and call.result.outcome == "unknown"):
+                _answer(call, event.result)
+        case ev.ToolDeferred():
+            call = turn.calls[event.call_id]
+            call.state, call.deferred_to, call.server = "deferred", event.to, event.server
+        case ev.Ended():
+            _ended(turn, event)
+        case ev.Retried():
+            turn.status, turn.ending = "in_progress", None
+            turn.attempt = Attempt(attempt.number + 1, started_at=event.at)
+            for call_id in event.rerun:
+                turn.calls[call_id].state = "pending"
+        case ev.Abandoned():
+            turn.abandoned = True
+            _keep_partial_text(turn)
+        case ev.Forgotten():
+            turn.forgotten_inputs.update(event.inputs)
+            for index in event.items:
+                turn.items[index].forgotten = True
+            for call_id in event.calls:
+                turn.calls[call_id].forgotten = True
+        case ev.Created():
+            raise AssertionError("a turn is created once")
+        case _:
+            assert_never(event)
+
+
+def _item(turn: Turn, index: int, kind: Literal["text", "reasoning", "work"]) -> Item:
+    if index == len(turn.items):
+        item = Item(index, kind)
+        turn.items.append(item)
+        turn.draft.append(item)
+        turn.open_item = None if kind == "work" else item
+    return turn.items[index]
+
+
+def _text_shown(turn: Turn, event: ev.TextShown) -> None:
+    item = _item(turn, event.item, "text")
+    item.chunks.append(event.text)
+    item.whole = False
+    item.continues |= event.continues
+    turn.draft_chars += len(event.text)
+    # Only text that gets further than before is progress, or a model that words its answer
+    # differently each time could crash the host forever.
+    if turn.draft_chars > turn.most_draft_chars:
+        turn.most_draft_chars = turn.draft_chars
+        turn.attempt.crashes = 0
+
+
+def _superseded(turn: Turn, event: ev.Superseded) -> None:
+    for index in event.items:
+        item = turn.items[index]
+        if item.is_answer:
+            turn.draft_chars -= len(item.text)
+        item.superseded = True
+        if item is turn.open_item:
+            turn.open_item = None
+
+
+def _claimed(turn: Turn, event: ev.Claimed) -> None:
+    if turn.worker is not None:
+        turn.attempt.crashes += 1
+        _note(turn, "worker_lost", "The worker that ran this turn was lost. Another took it over.")
+    turn.status, turn.worker = "in_progress", event.worker
+    if turn.attempt.started_at is None:
+        turn.attempt.started_at = event.at
+    for call in turn.batch:
+        if not call.run:
+            continue
+        if call.state == "running":
+            call.state = "lost"
+            call.run.crashed, call.run.why_lost = True, "was running when its worker stopped"
+        if event.sole and call.run.worker != event.worker and not call.run.stopped:
+            call.run.stopped, call.run.probed = True, False
+
+
+def _began(turn: Turn, event: ev.Began) -> None:
+    turn.began, turn.parent = True, event.parent
+    given = turn.created.input
+    answers = {each.call_id: each for each in given if isinstance(each, Approval | ToolResult)}
+    # Answering some calls leaves the others open. Saying anything else closes them.
+    moved_on = not answers or len(answers) < len(given)
+    for left in event.calls:
+        call = Call(left.call, server=left.server)
+        match answers.get(call.id):
+            case Approval(approved=True):
+                call.approved = True
+            case Approval(reason=reason):
+                _answer(call, results.denied(call.id, reason))
+            case ToolResult() as result:
+                _answer(call, result)
+            case None if moved_on:
+                _answer(call, results.unanswered(call.id))
+            case None:
+                call.deferred_to = left.to
+        turn.inherited.append(call)
+        turn.calls[call.id] = call
+    turn.batch = list(turn.inherited)
+
+
+def _model_called(turn: Turn, event: ev.ModelCalled) -> None:
+    attempt = turn.attempt
+    if event.fallback != attempt.fallback:
+        attempt.fallback, attempt.faults = event.fallback, 0
+    attempt.fault = attempt.step = attempt.wait_until = None
+    turn.model = event.model
+    turn.draft = [item for item in turn.draft if item.is_answer]
+    turn.carried = len(turn.draft)
+
+
+def _model_finished(turn: Turn, event: ev.ModelFinished) -> None:
+    calls = [Call(request) for request in event.calls]
+    turn.calls.update((call.id, call) for call in calls)
+    carried, own = turn.draft[: turn.carried], turn.draft[turn.carried :]
+    # Providers want a step's reasoning ahead of its text, also of text from an earlier call.
+    lead = list(takewhile(lambda item: item.kind == "reasoning", own))
+    step = Step([*lead, *carried, *own[len(lead) :]], calls, event.reason, event.cut)
+    _add_step(turn, step)
+
+    attempt = turn.attempt
+    attempt.step, attempt.provider_worked = step, False
+    attempt.steps += 1
+    attempt.faults = attempt.crashes = 0
+    turn.usage += event.usage
+    turn.batch, turn.open_item, turn.carried = calls, None, 0
+    if not event.cut:
+        turn.draft, turn.draft_chars, turn.most_draft_chars = [], 0, 0
+        return
+    attempt.cut_steps += 1
+    turn.draft = [item for item in step.items if item.is_answer]
+    for call in calls:
+        _answer(call, (results.cut_off if call.id in event.cut else results.cut_beside)(call.id))
+    _note(turn, CALL_INTERRUPTED, f"The model's call to {results.cut_names(step)} was cut off.")
+
+
+def _add_step(turn: Turn, step: Step) -> None:
+    """A step that replaces a cut one takes over its text, so history holds that text once."""
+    if turn.steps and turn.steps[-1].cut:
+        replaced = turn.steps[-1]
+        replaced.items = [item for item in replaced.items if item.kind != "text"]
+    turn.steps.append(step)
+
+
+def _keep_partial_text(turn: Turn) -> None:
+    if texts := [item for item in turn.draft if item.is_answer]:
+        _add_step(turn, Step(texts, [], "stop"))
+    turn.draft = []
+
+
+def _ended(turn: Turn, event: ev.Ended) -> None:
+    turn.earlier_active_ms = turn.active_ms
+    turn.status, turn.ending = event.status, event
+    turn.worker = turn.open_item = turn.attempt.started_at = turn.attempt.wait_until = None
+    if event.failure is None:
+        _keep_partial_text(turn)
+        return
+    last = turn.errors[-1] if turn.errors else None
+    if last and (last.attempt, last.code) == (turn.attempt.number, event.failure.code):
+        turn.errors.pop()  # the same error, now with the reason why it was not healed
+    _note(turn, event.failure.code, event.failure.message)
+
+
+def _answer(call: Call, result: ToolResult) -> None:
+    call.state, call.result = "done", result
+
+
+def _note(turn: Turn, code: str, message: str) -> None:
+    turn.errors.append(ErrorEntry(turn.attempt.number, code, message, turn.updated_at))

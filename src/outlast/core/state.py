@@ -1,0 +1,167 @@
+"""What is known of a turn at some point in its log. `fold` fills it in; the rest only read it."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from outlast.core.events import Answerer, Created, Ended, ModelFailed, OpenCall, Trimmed
+from outlast.core.messages import Opaque, ProviderWork, ToolCall, ToolResult, Value
+from outlast.core.parts import FinishReason, Usage
+from outlast.core.policy import Repeat
+from outlast.core.records import Status
+
+OUTCOME_UNKNOWN = "tool_outcome_unknown"
+CALL_INTERRUPTED = "tool_call_interrupted"
+
+
+@dataclass(slots=True, eq=False)
+class Item:
+    """Something that the model showed: text, reasoning, or work by its provider."""
+
+    index: int
+    kind: Literal["text", "reasoning", "work"]
+    chunks: list[str] = field(default_factory=list)
+    whole: bool = False  # text: a tool call began after it; the others: it reached its end
+    continues: bool = False
+    superseded: bool = False
+    forgotten: bool = False
+    opaque: Opaque | None = None
+    work: ProviderWork | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self.chunks)
+
+    @property
+    def is_answer(self) -> bool:
+        return self.kind == "text" and not self.superseded
+
+
+@dataclass(slots=True, eq=False)
+class Run:
+    """The latest time that a call was started."""
+
+    worker: str
+    repeat: Repeat
+    crashed: bool = False  # it was lost with its worker, not to a timeout or an exception
+    stopped: bool = False  # provably
+    why_lost: str = ""
+    probed: bool = False
+    absent: bool = False  # a probe found no effect after the run had stopped
+
+
+@dataclass(slots=True, eq=False)
+class Call:
+    request: ToolCall
+    state: Literal["pending", "running", "lost", "deferred", "done"] = "pending"
+    result: ToolResult | None = None
+    run: Run | None = None
+    faults: int = 0  # runs lost to a timeout or an exception
+    approved: bool = False
+    deferred_to: Answerer | None = None
+    server: str | None = None
+    forgotten: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.request.id
+
+
+@dataclass(slots=True, eq=False)
+class Step:
+    items: list[Item]
+    calls: list[Call]
+    reason: FinishReason
+    cut: tuple[str, ...] = ()
+
+
+class ErrorEntry(Value):
+    attempt: int
+    code: str
+    message: str
+    at: int
+
+
+@dataclass(slots=True)
+class Attempt:
+    """The counts that a retry starts afresh."""
+
+    number: int = 1
+    started_at: int | None = None
+    steps: int = 0
+    cut_steps: int = 0
+    crashes: int = 0  # since the last progress
+    fallback: int = 0  # which of the agent's models is in use
+    faults: int = 0  # of that model, in a row
+    fault: ModelFailed | None = None  # how the latest model call failed, until that is dealt with
+    step: Step | None = None  # what the latest model call gave, if it finished
+    wait_until: int | None = None
+    provider_worked: bool = False  # in a model call that has not finished
+
+
+@dataclass(slots=True, eq=False)
+class Turn:
+    created: Created
+    length: int = 1  # events folded so far
+    updated_at: int = 0
+    status: Status = "queued"
+    ending: Ended | None = None
+    abandoned: bool = False
+    worker: str | None = None  # who holds it, as far as the log knows
+    began: bool = False
+    parent: str | None = None
+    instructions: str | None = None
+    model: str | None = None
+    attempt: Attempt = field(default_factory=Attempt)
+    items: list[Item] = field(default_factory=list)
+    open_item: Item | None = None  # the text or reasoning that can still grow
+    draft: list[Item] = field(default_factory=list)  # shown, and in no whole step yet
+    carried: int = 0  # how many of those are text from earlier model calls
+    draft_chars: int = 0
+    most_draft_chars: int = 0
+    steps: list[Step] = field(default_factory=list)
+    inherited: list[Call] = field(default_factory=list)
+    batch: list[Call] = field(default_factory=list)  # what must be answered before the next step
+    calls: dict[str, Call] = field(default_factory=dict)
+    trimmed: Trimmed | None = None
+    forgotten_inputs: set[int] = field(default_factory=set)
+    errors: list[ErrorEntry] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
+    earlier_active_ms: int = 0
+
+    @property
+    def id(self) -> str:
+        return self.created.turn_id
+
+    @property
+    def resumable(self) -> bool:
+        return self.status == "failed" and not self.abandoned
+
+    @property
+    def output_text(self) -> str:
+        return "".join(item.text for item in self.items if item.is_answer)
+
+    @property
+    def active_ms(self) -> int:
+        """Time spent in attempts, up to the latest event that tells the time."""
+        started_at = self.attempt.started_at
+        running_ms = 0 if started_at is None else max(0, self.updated_at - started_at)
+        return self.earlier_active_ms + running_ms
+
+    @property
+    def open_calls(self) -> tuple[OpenCall, ...]:
+        return tuple(
+            OpenCall(call.request, call.deferred_to, call.server)
+            for call in self.batch
+            if call.state == "deferred" and call.deferred_to and not call.forgotten
+        )
+
+    @property
+    def unknown_calls(self) -> list[Call]:
+        """The calls that a retry must resolve."""
+        if not (self.resumable and self.ending and self.ending.failure):
+            return []
+        lost = [call for call in self.batch if call.state == "lost"]
+        if self.ending.failure.code == OUTCOME_UNKNOWN:
+            return lost
+        # It failed for another reason, before the calls that can heal had their chance.
+        return [call for call in lost if call.run and call.run.repeat == "never"]
