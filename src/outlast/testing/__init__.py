@@ -26,24 +26,33 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from outlast.core.parts import Finish, Reasoning, Usage
+    from outlast.testing.cassette import Cassette
+    from outlast.testing.faults import CutArguments, FaultProxy
     from outlast.testing.model import ScriptedModel
     from outlast.testing.process import HostProcess
     from outlast.testing.provider import ScriptedProvider
     from outlast.testing.script import Call, Drop, EndEarly, Error, Gate, Stall
+    from outlast.testing.terminal import Choose, Keys, Terminal
     from outlast.testing.waiting import until, wait_until
 
 __all__ = [
     "Call",
+    "Cassette",
+    "Choose",
+    "CutArguments",
     "Drop",
     "EndEarly",
     "Error",
+    "FaultProxy",
     "Finish",
     "Gate",
     "HostProcess",
+    "Keys",
     "Reasoning",
     "ScriptedModel",
     "ScriptedProvider",
     "Stall",
+    "Terminal",
     "Usage",
     "until",
     "wait_until",
@@ -51,9 +60,15 @@ __all__ = [
 
 # pytest imports this package for its plugin in every run, so names load on first use.
 _MODULES = {
+    "Cassette": "cassette",
+    "Choose": "terminal",
+    "CutArguments": "faults",
+    "FaultProxy": "faults",
     "HostProcess": "process",
+    "Keys": "terminal",
     "ScriptedModel": "model",
     "ScriptedProvider": "provider",
+    "Terminal": "terminal",
     "until": "waiting",
     "wait_until": "waiting",
 }

@@ -1,7 +1,6 @@
 """An HTTP server on a loopback port, in a thread of its own so that sync tests can use it too."""
 
 import asyncio
-import json
 import socket
 import threading
 from abc import ABC, abstractmethod
@@ -58,15 +57,6 @@ def drop(request: web.BaseRequest) -> None:
     """Send what was written, then close without ending the HTTP message."""
     if request.transport:
         request.transport.close()
-
-
-def event_stream() -> web.StreamResponse:
-    return web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-
-
-def event(data: dict[str, Any], name: str | None = None) -> bytes:
-    heading = f"event: {name}\n" if name else ""
-    return f"{heading}data: {json.dumps(data)}\n\n".encode()
 
 
 def error_body(error: Error) -> dict[str, Any]:

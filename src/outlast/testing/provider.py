@@ -7,15 +7,9 @@ from aiohttp import web
 
 from outlast.core.messages import Text
 from outlast.core.parts import CallFragment, Finish, Reasoning, Usage
-from outlast.testing.loopback import (
-    LoopbackServer,
-    drop,
-    error_body,
-    error_response,
-    event,
-    event_stream,
-)
+from outlast.testing.loopback import LoopbackServer, drop, error_body, error_response
 from outlast.testing.script import Drop, EndEarly, Error, Gate, PlainMove, Player, Stall
+from outlast.testing.traffic import Event
 
 Json = dict[str, Any]
 
@@ -38,7 +32,7 @@ class ScriptedProvider(Player[Json], LoopbackServer):
         if not isinstance(body, dict) or not body.get("stream"):
             return error_response(Error(400, 'Send a JSON object with "stream": true.'))
         position = len(self.requests)
-        response = event_stream()
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         try:
             return await _play(self._answer(body), body.get("model"), request, response)
         except asyncio.CancelledError:
@@ -54,9 +48,9 @@ async def _play(
 ) -> web.StreamResponse:
     header = {"id": "chatcmpl-0", "object": "chat.completion.chunk", "created": 0, "model": model}
 
-    async def send(data: bytes) -> None:
+    async def send(data: Json | str) -> None:
         await response.prepare(request)  # not sooner, since an error may yet set the status
-        await response.write(data)
+        await response.write(Event(data=data).encode())
 
     finished = isinstance(moves[-1], Finish)
     if finished:
@@ -72,13 +66,13 @@ async def _play(
             case Drop():
                 drop(request)
             case Error() if response.prepared or move.in_stream:
-                await send(event(error_body(move)))
+                await send(error_body(move))
             case Error():
                 return error_response(move)
             case _:
-                await send(event(header | _chunk(move)))
+                await send(header | _chunk(move))
     if finished:
-        await send(b"data: [DONE]\n\n")
+        await send("[DONE]")
     return response
 
 

@@ -1,0 +1,95 @@
+"""The pytest plugin. It loads in every run, so each fixture imports what it needs when used."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from outlast import testing
+
+if TYPE_CHECKING:
+    from outlast import Agent
+    from outlast.core.messages import ModelRequest
+    from outlast.testing.script import Script
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.getgroup("outlast").addoption(
+        "--outlast-record",
+        metavar="BASE_URL",
+        help="Record the selected tests' cassettes afresh from this provider.",
+    )
+
+
+@pytest.fixture
+def scripted_model(monkeypatch: pytest.MonkeyPatch) -> Callable[..., testing.ScriptedModel]:
+    """`scripted_model(agent, script)` replaces the agent's models until the test ends."""
+
+    def swap(agent: Agent[Any], script: Script[ModelRequest]) -> testing.ScriptedModel:
+        model = testing.ScriptedModel(script)
+        monkeypatch.setattr(agent, "models", (model,))
+        return model
+
+    return swap
+
+
+@pytest.fixture
+def run_turn(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Any]:
+    """`run_turn(agent, message, deps=None, **options)` runs a turn and returns its result.
+
+    The options are those of `Host.start`. A test's turns share one temporary database.
+    """
+    import asyncio
+
+    from outlast import Host
+
+    database = tmp_path_factory.mktemp("outlast") / "turns.db"
+
+    def run(agent: Agent[Any], message: str, *, deps: Any = None, **options: Any) -> Any:
+        async def turn_result() -> Any:
+            async with Host([agent], database=database, deps=deps) as host:
+                turn = await host.start(agent.name, message, **options)
+                return await turn.result()
+
+        return asyncio.run(turn_result())
+
+    return run
+
+
+@pytest.fixture
+def scripted_provider(
+    monkeypatch: pytest.MonkeyPatch,
+) -> Iterator[Callable[..., testing.ScriptedProvider]]:
+    """`scripted_provider(script)` serves the script, and points `openai-chat:` models at it."""
+    with ExitStack() as cleanups:
+
+        def serve(script: Script[dict[str, Any]]) -> testing.ScriptedProvider:
+            provider = cleanups.enter_context(testing.ScriptedProvider(script))
+            for name, value in provider.env.items():
+                monkeypatch.setenv(name, value)
+            return provider
+
+        yield serve
+
+
+@pytest.fixture
+def cassette(
+    request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[testing.Cassette]:
+    """Points models at `cassettes/MODULE/TEST.json`, beside the test's file."""
+    test = re.sub(r"[^\w.-]+", "-", request.node.nodeid.partition("::")[2]).strip("-")
+    path = request.path.parent / "cassettes" / request.path.stem / f"{test}.json"
+    failures_before = request.session.testsfailed
+    record_from = request.config.getoption("outlast_record")
+    with testing.Cassette(path, record_from=record_from) as cassette:
+        for name, value in cassette.env.items():
+            monkeypatch.setenv(name, value)
+        yield cassette
+        if request.session.testsfailed > failures_before:
+            cassette._discard()
+    if cassette.misses:
+        pytest.fail("\n".join(cassette.misses), pytrace=False)

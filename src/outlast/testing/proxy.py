@@ -1,0 +1,93 @@
+"""What the cassette and the fault proxy share: passing a call on to a provider, and answering."""
+
+from contextlib import suppress
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from outlast.testing.loopback import LoopbackServer, drop, error_response
+from outlast.testing.script import Error
+from outlast.testing.traffic import Capture, parse, split_events, unparse
+
+_HOP_HEADERS = {"accept-encoding", "connection", "content-length", "host", "transfer-encoding"}
+# Other response headers are of no use to an adapter, and may name the account or set a cookie.
+_RESPONSE_HEADERS = ("content-type", "retry-after", "retry-after-ms", "x-should-retry")
+
+
+class Proxy(LoopbackServer):
+    _upstream: URL
+    _session: aiohttp.ClientSession | None = None
+
+    @property
+    def env(self) -> dict[str, str]:
+        """The variables that point `openai-chat:`, `openai:` and `anthropic:` models here."""
+        return {"OPENAI_BASE_URL": self.url, "ANTHROPIC_BASE_URL": self.url.removesuffix("/v1")}
+
+    async def _ask_upstream(self, request: web.Request) -> aiohttp.ClientResponse:
+        if self._session is None or self._session.closed:
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0),
+                timeout=aiohttp.ClientTimeout(),  # the real client decides how long is too long
+                trust_env=self._upstream.scheme == "https",  # no HTTP_PROXY for local servers
+            )
+            self._cleanups.push_async_callback(self._session.close)
+        path = (self._upstream.path.rstrip("/") or "/v1") + request.path.removeprefix("/v1")
+        return await self._session.request(
+            request.method,
+            self._upstream.with_path(path),
+            params=[*self._upstream.query.items(), *request.query.items()],
+            headers={k: v for k, v in request.headers.items() if k.lower() not in _HOP_HEADERS},
+            data=await request.read() or None,
+            allow_redirects=False,
+        )
+
+    def _unreachable(self, error: aiohttp.ClientError) -> web.Response:
+        # The error's own text may quote the URL, and with it a key.
+        problem = f"The proxy got no answer from {self._upstream.host}: {type(error).__name__}."
+        return error_response(Error(502, problem))
+
+
+def base_url(text: str) -> URL:
+    url = URL(text.strip())
+    if url.scheme not in ("http", "https") or not url.host:
+        raise ValueError("Give the provider's base URL, such as https://api.openai.com/v1.")
+    return url
+
+
+async def relay(
+    upstream: aiohttp.ClientResponse, request: web.Request, seen: bytearray
+) -> web.StreamResponse:
+    """Pass the response on as it comes, a broken connection included, and add it to `seen`."""
+    response = web.StreamResponse(status=upstream.status, headers=_headers(upstream))
+    try:
+        await response.prepare(request)
+        async for data in upstream.content.iter_any():
+            seen += data
+            await response.write(data)
+    except (aiohttp.ClientError, ConnectionError):
+        drop(request)
+    return response
+
+
+def capture(upstream: aiohttp.ClientResponse, data: bytes | bytearray) -> Capture:
+    text = data.decode("utf-8-sig", errors="replace")
+    if upstream.content_type == "text/event-stream":
+        return Capture(upstream.status, _headers(upstream), events=split_events(text))
+    return Capture(upstream.status, _headers(upstream), body=parse(text))
+
+
+async def play(captured: Capture, request: web.Request) -> web.StreamResponse:
+    """Send a captured response, and leave it open for more."""
+    response = web.StreamResponse(status=captured.status, headers=captured.headers)
+    with suppress(ConnectionError):
+        await response.prepare(request)
+        if captured.body is not None:
+            await response.write(unparse(captured.body).encode())
+        for event in captured.events:
+            await response.write(event.encode())
+    return response
+
+
+def _headers(upstream: aiohttp.ClientResponse) -> dict[str, str]:
+    return {name: upstream.headers[name] for name in _RESPONSE_HEADERS if name in upstream.headers}
