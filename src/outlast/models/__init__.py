@@ -5,9 +5,12 @@ from typing import Protocol
 
 from outlast.core.messages import ModelRequest
 from outlast.core.parts import Part
+from outlast.models.anthropic import Anthropic
+from outlast.models.local import LocalModel
 from outlast.models.openai_chat import Ollama, OpenAIChat
+from outlast.models.openai_responses import OpenAIResponses
 
-__all__ = ["Model", "Ollama", "OpenAIChat", "resolve"]
+__all__ = ["Anthropic", "LocalModel", "Model", "Ollama", "OpenAIChat", "OpenAIResponses", "resolve"]
 
 
 class Model(Protocol):
@@ -24,7 +27,10 @@ class Model(Protocol):
 
 _ADAPTERS: dict[str, Callable[[str], Model]] = {
     "openai-chat": OpenAIChat,
+    "openai": OpenAIResponses,
+    "anthropic": Anthropic,
     "ollama": Ollama,
+    "local": LocalModel,
 }
 
 

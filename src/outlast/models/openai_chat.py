@@ -20,7 +20,7 @@ from outlast.core.messages import (
 )
 from outlast.models.openai_chat_stream import ChatReader
 from outlast.models.remote import RemoteModel
-from outlast.models.wire import Json, Reader, own, present, stand_in
+from outlast.models.wire import Json, Reader, own, present, stand_in, wire_id
 
 _API = "Chat Completions"
 
@@ -101,7 +101,9 @@ def _messages(request: ModelRequest, origin: str) -> list[Json]:
             case Reply():
                 messages += _reply(message, origin)
             case ToolResult(call_id, output):
-                messages.append({"role": "tool", "tool_call_id": call_id, "content": output})
+                messages.append(
+                    {"role": "tool", "tool_call_id": wire_id(call_id), "content": output}
+                )
     if request.prefill:
         said = messages.pop()["content"] if messages[-1]["role"] == "assistant" else ""
         messages.append({"role": "assistant", "content": said + request.prefill})
@@ -140,7 +142,7 @@ def _reply(reply: Reply, origin: str) -> list[Json]:
                 text += part.text
             case ToolCall():
                 call = _function(name=part.name, arguments=part.arguments or "{}")
-                calls.append({"id": part.id, **call, **own(part.opaque, origin)})
+                calls.append({"id": wire_id(part.id), **call, **own(part.opaque, origin)})
             case Thought():
                 data = own(part.opaque, origin)
                 if field := data.get("field"):

@@ -1,12 +1,14 @@
 """What the dialects share: JSON that tolerates broken text, and the shape of a stream reader."""
 
+import hashlib
 import json
+import re
 from abc import ABC, abstractmethod
 from typing import Any, TypeVar
 
 import msgspec
 
-from outlast.core.messages import File, Image, Opaque, Text
+from outlast.core.messages import File, Image, ModelSettings, Opaque, Text
 from outlast.core.parts import FinishReason, ModelError, Part, Usage
 from outlast.models.errors import unsupported
 
@@ -66,6 +68,20 @@ def present(**fields: Any) -> Json:
 def own(opaque: Opaque | None, origin: str) -> Json:
     """The data, if `origin` wrote it; otherwise nothing."""
     return opaque.data if opaque and opaque.origin == origin else {}
+
+
+def wire_id(call_id: str) -> str:
+    """A call id that every provider takes. Clients may bring history with ids of their own."""
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,40}", call_id):
+        return call_id
+    return "call_" + hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:32]
+
+
+def refuse_settings(settings: ModelSettings, api: str, *names: str) -> None:
+    """A setting that an API lacks is refused, never ignored. A penalty of zero asks for nothing."""
+    for name in names:
+        if getattr(settings, name):
+            raise unsupported(f"the setting {name}", api)
 
 
 def stand_in(attachment: Image | File, what: str, api: str, *, newest: bool) -> Text:

@@ -1,0 +1,90 @@
+"""The child process of a local model: reads orders on stdin, reports one line, then serves."""
+
+import json
+import mmap
+import os
+import struct
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from outlast.models.local import small
+from outlast.models.local.weights import Unusable, locate
+
+_PARALLEL_CALLS = 4
+_TEMPLATE_KEY = b"tokenizer.chat_template" + struct.pack("<I", 8)  # 8: the value is a string
+_MAX_HEADER_BYTES = 64 * 1024 * 1024
+
+
+def main() -> None:
+    orders = json.load(sys.stdin)
+    watcher = threading.Thread(target=_exit_with, args=(orders["host_pid"],))
+    watcher.start()
+    # Libraries print, and only the report may go down the pipe.
+    pipe = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    try:
+        weights = locate(orders["source"])
+        is_small = small.lacks_tools(_chat_template(weights))
+        server = _serve(weights, orders, small.TEMPLATE if is_small else "")
+        report = {"url": f"{server.listening_address}/v1", "small": is_small}
+    except Unusable as error:
+        report = {"error": str(error)}
+    except Exception as error:
+        report = {"error": f"{type(error).__name__}: {error}"}
+    print(json.dumps(report), file=pipe, flush=True)
+    watcher.join()
+
+
+def _exit_with(host_pid: int) -> None:
+    """An orphan gets a new parent, however the old one died."""
+    while os.getppid() == host_pid:
+        time.sleep(0.2)
+    os._exit(0)
+
+
+def _chat_template(weights: Path) -> str:
+    """Seeks the one field, as gguf's reader takes seconds over the vocabulary before it."""
+    with weights.open("rb") as file:
+        if file.read(4) != b"GGUF":
+            raise Unusable(f"{weights} is not a GGUF file.")
+        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+            if (found := data.find(_TEMPLATE_KEY, 0, _MAX_HEADER_BYTES)) < 0:
+                return ""
+            data.seek(found + len(_TEMPLATE_KEY))
+            (length,) = struct.unpack("<Q", data.read(8))
+            return data.read(length).decode(errors="replace")
+
+
+def _serve(weights: Path, orders: dict[str, Any], template: str) -> Any:
+    import psutil
+    import xllamacpp
+
+    params = xllamacpp.CommonParams()
+    params.model.path = str(weights)
+    params.hostnames = ["127.0.0.1"]
+    params.port = 0
+    params.api_keys = [orders["key"]]
+    params.ui = False
+    params.offline = True
+    params.verbosity = 1  # errors only
+    params.use_jinja = True
+    params.chat_template = template
+    params.n_ctx = orders["context_tokens"]
+    params.n_parallel = _PARALLEL_CALLS
+    params.kv_unified = True  # the calls share the window instead of getting a quarter each
+    params.cache_ram_mib = 512
+    params.warmup = False
+    # llama.cpp's threads spin while they wait for each other, so leave a core to the host.
+    threads = max(1, (psutil.cpu_count(logical=False) or 1) - 1)
+    params.cpuparams.n_threads = params.cpuparams_batch.n_threads = threads
+    try:
+        return xllamacpp.Server(params)
+    except RuntimeError:
+        raise Unusable(f"llama.cpp cannot load {weights}. Its reason is on stderr.") from None
+
+
+if __name__ == "__main__":
+    main()
