@@ -1,6 +1,6 @@
 """Gives tools to small ChatML models, such as SmolLM2, whose own template drops them."""
 
-from outlast.core.messages import ModelRequest
+from outlast.core.messages import Message, ModelRequest, Prompt, Reply, Text, ToolCall, ToolResult
 
 TEMPLATE = r"""
 {{- '<|im_start|>system\n' }}
