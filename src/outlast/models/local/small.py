@@ -1,5 +1,7 @@
 """Gives tools to small ChatML models, such as SmolLM2, whose own template drops them."""
 
+from msgspec.structs import replace
+
 from outlast.core.messages import Message, ModelRequest, Prompt, Reply, Text, ToolCall, ToolResult
 
 TEMPLATE = r"""
