@@ -8,7 +8,7 @@ from aiohttp import web
 from msgspec.structs import replace
 
 from outlast.testing.loopback import drop, error_body, error_response
-from outlast.testing.proxy import Proxy, base_url, capture, play, relay
+from outlast.testing.proxy import Proxy, base_url, capture, play, relay, send
 from outlast.testing.script import Drop, EndEarly, Error, Gate, Stall
 from outlast.testing.traffic import Capture, Event, cut_arguments, midpoint
 
@@ -86,10 +86,10 @@ async def _interrupt(
         case Stall():
             await asyncio.Future()
         case Error():
-            await response.write(_error_event(fault, request.path).encode())
+            await send(response, [_error_event(fault, request.path)])
         case Gate():
             await fault._hold()
-            await response.write(b"".join(event.encode() for event in answer.events[position:]))
+            await send(response, answer.events[position:])
     return response
 
 

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from outlast.core.messages import ModelRequest
 from outlast.core.parts import Finish, ModelError, Part
+from outlast.models.errors import from_detail
 from outlast.testing.script import Drop, EndEarly, Error, Gate, Player, Script, Stall
 
 
@@ -29,7 +30,9 @@ class ScriptedModel(Player[ModelRequest]):
                     case EndEarly():
                         return
                     case Drop():
-                        raise ModelError("connection_lost", "The connection broke.", transient=True)
+                        raise ModelError(
+                            "connection_failed", "The connection broke.", transient=True
+                        )
                     case Error():
                         raise _as_model_error(move)
                     case _:
@@ -42,9 +45,11 @@ class ScriptedModel(Player[ModelRequest]):
 
 
 def _as_model_error(error: Error) -> ModelError:
+    """Judged as an adapter would judge it, with the script's own words."""
+    judged = from_detail({"message": error.message, "code": error.code}, error.status)
     return ModelError(
-        error.code or f"http_{error.status}",
+        error.code if error.code and judged.code == "provider_refused" else judged.code,
         error.message,
-        transient=error.status in (408, 429) or error.status >= 500,
+        transient=judged.transient,
         retry_after_s=error.retry_after_s,
     )

@@ -1,14 +1,16 @@
 """What the cassette and the fault proxy share: passing a call on to a provider, and answering."""
 
 from contextlib import suppress
+from urllib.parse import urlsplit
 
 import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from outlast.models.transport import proxy_for
 from outlast.testing.loopback import LoopbackServer, drop, error_response
 from outlast.testing.script import Error
-from outlast.testing.traffic import Capture, parse, split_events, unparse
+from outlast.testing.traffic import Capture, Event, parse, split_events, unparse
 
 _HOP_HEADERS = {"accept-encoding", "connection", "content-length", "host", "transfer-encoding"}
 # Other response headers are of no use to an adapter, and may name the account or set a cookie.
@@ -21,15 +23,15 @@ class Proxy(LoopbackServer):
 
     @property
     def env(self) -> dict[str, str]:
-        """The variables that point `openai-chat:`, `openai:` and `anthropic:` models here."""
-        return {"OPENAI_BASE_URL": self.url, "ANTHROPIC_BASE_URL": self.url.removesuffix("/v1")}
+        """The variables that point every remote provider's models here."""
+        origin = self.url.removesuffix("/v1")
+        return {"OPENAI_BASE_URL": self.url, "ANTHROPIC_BASE_URL": origin, "OLLAMA_HOST": origin}
 
     async def _ask_upstream(self, request: web.Request) -> aiohttp.ClientResponse:
         if self._session is None or self._session.closed:
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0),
                 timeout=aiohttp.ClientTimeout(),  # the real client decides how long is too long
-                trust_env=self._upstream.scheme == "https",  # no HTTP_PROXY for local servers
             )
             self._cleanups.push_async_callback(self._session.close)
         path = (self._upstream.path.rstrip("/") or "/v1") + request.path.removeprefix("/v1")
@@ -39,6 +41,7 @@ class Proxy(LoopbackServer):
             params=[*self._upstream.query.items(), *request.query.items()],
             headers={k: v for k, v in request.headers.items() if k.lower() not in _HOP_HEADERS},
             data=await request.read() or None,
+            proxy=proxy_for(urlsplit(str(self._upstream))),
             allow_redirects=False,
         )
 
@@ -84,9 +87,14 @@ async def play(captured: Capture, request: web.Request) -> web.StreamResponse:
         await response.prepare(request)
         if captured.body is not None:
             await response.write(unparse(captured.body).encode())
-        for event in captured.events:
-            await response.write(event.encode())
+        await send(response, captured.events)
     return response
+
+
+async def send(response: web.StreamResponse, events: list[Event]) -> None:
+    with suppress(ConnectionError):  # clients may leave at any time
+        for event in events:
+            await response.write(event.encode())
 
 
 def _headers(upstream: aiohttp.ClientResponse) -> dict[str, str]:

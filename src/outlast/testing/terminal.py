@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import select
 import signal
 import termios
 import time
@@ -173,14 +174,16 @@ class Terminal:
         if time.monotonic() > deadline:
             unmatched = f" No rule matched {self.unmatched}." if self.unmatched else ""
             raise self._failure(f"The program ran out of time.{unmatched}")
-        try:
-            self._stream.feed(self._child.read_nonblocking(65536, SETTLE_S))
-        except pexpect.TIMEOUT:
+        alive = self._child.isalive()  # asked first, so that its last words are not lost
+        output = b""
+        # pexpect's own read would wait for ever on a program that closes its terminal and lives.
+        if select.select([self._child.child_fd], [], [], SETTLE_S)[0]:
+            with suppress(OSError):
+                output = os.read(self._child.child_fd, 65536)
+        if not output:
+            self._ended = not alive
             return False
-        except pexpect.EOF:
-            self._child.ptyproc.flag_eof = False  # or asking if it lives would wait for its death
-            self._ended = not self._child.isalive()
-            return False
+        self._stream.feed(output)
         self._output_at = time.monotonic()
         return True
 

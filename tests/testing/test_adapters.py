@@ -1,0 +1,53 @@
+"""Outlast's own adapter finds over HTTP what the in-process model gives for the same script."""
+
+import pytest
+
+from outlast.core.messages import ModelRequest, prompt
+from outlast.core.parts import ModelError, ReasoningEnd
+from outlast.models import resolve
+from outlast.testing import (
+    Call,
+    Drop,
+    EndEarly,
+    Error,
+    Finish,
+    Reasoning,
+    ScriptedModel,
+    ScriptedProvider,
+    Usage,
+)
+
+
+async def outcome(model):
+    try:
+        parts = model.stream(ModelRequest(messages=(prompt("Hi"),)))
+        # An adapter adds ReasoningEnd, to remember the provider's dialect.
+        return [part async for part in parts if not isinstance(part, ReasoningEnd)]
+    except ModelError as error:
+        return error.code, error.transient, error.retry_after_s
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        [Reasoning("Hm"), "Hi", Usage(9, 4, 2, 1)],
+        [Call("a", {"order": 17}), Call("b", {"order": 17}).cut(), Call("c", ""), Finish("length")],
+        ["Hi", EndEarly()],
+        ["Hi", Drop()],
+        ["Hi", Error(503)],
+        ["Hi", Error(400)],
+        Error(429, retry_after_s=1.5),
+        Error(429, code="insufficient_quota"),
+        Error(400, code="context_length_exceeded"),
+        Error(401),
+    ],
+    ids=repr,
+)
+async def test_both_players_give_the_same_outcome(answer, monkeypatch):
+    with ScriptedProvider([answer]) as provider:
+        for name, value in provider.env.items():
+            monkeypatch.setenv(name, value)
+        adapter = resolve("openai-chat:any")
+        over_http = await outcome(adapter)
+        await adapter.aclose()
+    assert over_http == await outcome(ScriptedModel([answer]))
