@@ -3,12 +3,14 @@
 from outlast.agent.agent import Agent
 from outlast.agent.context import ToolContext, TurnContext, TurnEnd
 from outlast.agent.functions import FunctionTool, tool
+from outlast.agent.mcp_server import MCPServer
 from outlast.agent.tools import Tool, ToolError
 from outlast.agent.user_code import call_user_code
 
 __all__ = [
     "Agent",
     "FunctionTool",
+    "MCPServer",
     "Tool",
     "ToolContext",
     "ToolError",

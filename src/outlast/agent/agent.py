@@ -1,5 +1,6 @@
 """An agent: a named model, instructions and tools."""
 
+import asyncio
 import contextlib
 import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
@@ -9,6 +10,7 @@ import msgspec
 
 from outlast.agent.context import Deps, TurnContext, TurnEnd
 from outlast.agent.functions import FunctionTool, P, R, ToolDecorator, ToolOptions, name_of, tool
+from outlast.agent.mcp_server import MCPServer
 from outlast.agent.tools import Tool, accepts_one
 from outlast.core.messages import ModelSettings
 from outlast.core.policy import Limits
@@ -42,7 +44,7 @@ class Agent(Generic[Deps]):
         *,
         model: str | Model | Sequence[str | Model],
         instructions: str | Callable[[TurnContext[Deps]], str | Awaitable[str]] = "",
-        tools: Iterable[Tool | Callable[..., Any]] = (),
+        tools: Iterable[Tool | MCPServer | Callable[..., Any]] = (),
         settings: ModelSettings | None = None,
         limits: Limits | None = None,
         max_steps: int | None = None,
@@ -72,8 +74,14 @@ class Agent(Generic[Deps]):
         self.end_hooks: dict[str, Callable[[TurnEnd[Deps]], object]] = {}
         self._tools: dict[str, Tool] = {}
         self._opened: contextlib.AsyncExitStack | None = None
+        self._servers: list[MCPServer] = []
         for each in tools:
-            self._add(each if isinstance(each, Tool) else FunctionTool(each))
+            if not isinstance(each, MCPServer):
+                self._add(each if isinstance(each, Tool) else FunctionTool(each))
+            elif all(each.name != server.name for server in self._servers):
+                self._servers.append(each)
+            else:
+                raise ValueError(f"{self} has two MCP servers named {each.name!r}. Rename one.")
 
     def __repr__(self) -> str:
         return f"Agent {self.name!r}"
@@ -104,15 +112,25 @@ class Agent(Generic[Deps]):
         return hook
 
     async def toolbox(self) -> Mapping[str, Tool]:
-        """Today's tools, by name."""
-        return self._tools
+        """Today's tools, by name. Raises if an MCP server has never been listed and cannot be."""
+        tools = dict(self._tools)
+        for server in self._servers:
+            for each in await server.tools():
+                if tools.setdefault(each.spec.name, each) is not each:
+                    raise ValueError(
+                        f"{self} has two tools named {each.spec.name!r}, one of them from "
+                        f"{server}. Give that server a prefix= or an allow= list."
+                    )
+        return tools
 
     async def open(self) -> None:
-        """Get the models ready. The host calls this."""
+        """Get the models ready, and start the MCP servers without waiting for them."""
         if self._opened is not None:
             return
         self._opened = contextlib.AsyncExitStack()
         try:
+            for server in self._servers:
+                self._opened.callback(asyncio.create_task(_warm_up(server)).cancel)
             for part in self.models:
                 if aclose := getattr(part, "aclose", None):
                     self._opened.push_async_callback(aclose)
@@ -125,8 +143,11 @@ class Agent(Generic[Deps]):
     async def aclose(self) -> None:
         """Release what `open` acquired. The agent can be opened again."""
         opened, self._opened = self._opened, None
-        if opened is not None:
-            await opened.aclose()
+        try:
+            if opened is not None:
+                await opened.aclose()
+        finally:
+            await asyncio.gather(*(server.aclose() for server in self._servers))
 
     def _add(self, new: Tool) -> Tool:
         if new.spec.name in self._tools:
@@ -140,7 +161,13 @@ class Agent(Generic[Deps]):
         chain = model if isinstance(model, Sequence) and not isinstance(model, str) else [model]
         if not chain:
             raise ValueError(f"{self} needs a model, such as model='ollama:llama3.2'.")
-        return tuple(resolve(each) for each in chain)
+        for each in chain:
+            if not (isinstance(each, str) or (hasattr(each, "name") and hasattr(each, "stream"))):
+                raise TypeError(
+                    f"{self}: a {type(each).__name__} is not a model. Give a string such as "
+                    "'ollama:llama3.2', or an object with a name and a stream method."
+                )
+        return tuple(resolve(each) if isinstance(each, str) else each for each in chain)
 
     def _limits(self, limits: Limits | None, max_steps: int | None) -> Limits:
         if max_steps is not None:
@@ -162,3 +189,8 @@ class Agent(Generic[Deps]):
             return msgspec.convert(msgspec.to_builtins(value), kind)
         except (TypeError, msgspec.ValidationError) as error:
             raise TypeError(f"{self}: in its {keyword}, {error}.") from None
+
+
+async def _warm_up(server: MCPServer) -> None:
+    with contextlib.suppress(ConnectionError):  # it is logged, and the first turn tries again
+        await server.tools()

@@ -51,7 +51,10 @@ class Tool(ABC):
         max_output_chars: int,
     ) -> None:
         check_name(spec.name, "a tool")
-        check_options(f"Tool {spec.name!r}", approval, timeout_s, max_output_chars)
+        owner = f"Tool {spec.name!r}"
+        check_approval(owner, approval)
+        check_positive(owner, float, timeout_s=timeout_s)
+        check_positive(owner, int, max_output_chars=max_output_chars)
         self.spec = spec
         self.repeat = repeat
         self.parallel = parallel
@@ -121,20 +124,19 @@ def check_name(name: object, thing: str) -> None:
         )
 
 
-def check_options(
-    owner: str, approval: object, timeout_s: object, max_output_chars: object
-) -> None:
-    is_predicate = callable(approval) and not is_async(approval) and accepts_one(approval)
-    if not (isinstance(approval, bool) or is_predicate):
+def check_approval(owner: str, rule: object) -> None:
+    is_predicate = callable(rule) and not is_async(rule) and accepts_one(rule)
+    if not (isinstance(rule, bool) or is_predicate):
         raise TypeError(
             f"{owner}: approval must be True, False or a sync function of the arguments dict."
         )
-    if not (isinstance(timeout_s, int | float) and timeout_s > 0):
-        raise ValueError(f"{owner}: timeout_s must be a number above 0, not {timeout_s!r}.")
-    if not (isinstance(max_output_chars, int) and max_output_chars > 0):
-        raise ValueError(
-            f"{owner}: max_output_chars must be a whole number above 0, not {max_output_chars!r}."
-        )
+
+
+def check_positive(owner: str, kind: type[int | float], **options: object) -> None:
+    for name, value in options.items():
+        if not (isinstance(value, (int, kind)) and value > 0):
+            wanted = "a whole number" if kind is int else "a number"
+            raise ValueError(f"{owner}: {name} must be {wanted} above 0, not {value!r}.")
 
 
 def accepts_one(function: Any) -> bool:
