@@ -24,6 +24,10 @@ class StoreUnavailable(StoreError):
         self.full = full
 
 
+class StoreInUse(StoreError):
+    """Another process owns the SQLite file."""
+
+
 class TurnRecord(Value, kw_only=True):
     """The index entry of a turn: enough to find, list, claim and erase it without its log."""
 
@@ -89,6 +93,9 @@ class Change(Value, kw_only=True):
     1), each append is acceptable, each reservation is free, and each turn that it names exists.
     The parts apply in the order of the fields. Storing a hidden conversation hides its turns too,
     and makes them due for erasure.
+
+    The turns that it names are the head, the parents, and those of its parts. It also conflicts if
+    the new turn exists, or if an id, owner, agent or fingerprint is over MAX_KEY_BYTES long.
     """
 
     id: str  # unique, so that a repeat after an unknown outcome is recognised
@@ -111,6 +118,7 @@ class Delivered(Value):
 Write = Append | Change | Delivered
 
 FIRST_TOKEN = 1
+MAX_KEY_BYTES = 1000  # in UTF-8; two such keys fit in one PostgreSQL index entry
 
 
 class ApiKey(Value, kw_only=True):
@@ -162,7 +170,10 @@ class Store(Protocol):
         """Extend the leases whose tokens are current. Maps those turns to "has a stop request"."""
 
     async def release(self, leases: Sequence[Lease]) -> None:
-        """End the leases whose tokens are current, so that their turns can be claimed at once."""
+        """End the leases whose tokens are current, so that their turns can be claimed at once.
+
+        The tokens rise, so a late append or renewal under one of these leases is refused.
+        """
 
     # Reading
 
@@ -216,7 +227,8 @@ class Store(Protocol):
         """Hide up to `limit` turns that ended for good before then, and make them due for erasure.
 
         Passes over the turns of a conversation that was updated since, or is not idle. A named
-        conversation that is as old and has no visible turn is hidden too. Returns the count.
+        conversation that is as old and has no visible turn is hidden too. Returns how many turns
+        and conversations were hidden.
         """
 
     async def erase(self, now: int, limit: int) -> int:

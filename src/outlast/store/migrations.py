@@ -1,0 +1,27 @@
+"""Numbered SQL files that bring a database up to this release's format."""
+
+from functools import cache
+from pathlib import Path
+from typing import Literal
+
+from outlast.store.contract import StoreError
+
+Dialect = Literal["sqlite", "postgres"]
+
+FORMAT = 1
+
+
+@cache
+def _scripts(dialect: Dialect) -> dict[int, str]:
+    files = sorted(Path(__file__).parent.glob(f"{dialect}/migrations/*.sql"))
+    return {int(file.name.partition("_")[0]): file.read_text("utf-8") for file in files}
+
+
+def pending(dialect: Dialect, stored_format: int, name: str) -> list[tuple[int, str]]:
+    """The scripts that the database `name` still needs, in order, each with its number."""
+    if stored_format > FORMAT:
+        raise StoreError(
+            f"{name} was written by a newer release of Outlast: its format is {stored_format}, and "
+            f"this release reads up to {FORMAT}. Upgrade Outlast, or restore an older backup."
+        )
+    return [(number, sql) for number, sql in _scripts(dialect).items() if number > stored_format]

@@ -1,0 +1,108 @@
+"""Records as table rows and back, the same for both databases."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from outlast.core.records import Conversation, Job
+from outlast.store.contract import MAX_KEY_BYTES, TurnRecord
+
+Row = Sequence[Any]
+T = TypeVar("T")
+
+TURN_COLUMNS = ", ".join(TurnRecord.__struct_fields__)
+CONVERSATION_COLUMNS = "record, version, head, hidden"
+
+# Text columns cannot hold NUL or half a surrogate pair. Those are stored as U+0001 and four hex
+# digits, as is U+0001 itself.
+_UNSTORABLE = re.compile("[\x00\x01\ud800-\udfff]")
+_ESCAPED = re.compile("\x01([0-9a-f]{4})")
+
+_MAX_INTEGER = 2**62
+
+
+def escape(text: str) -> str:
+    if text.isprintable():
+        return text
+    return _UNSTORABLE.sub(lambda match: f"\x01{ord(match[0]):04x}", text)
+
+
+def unescape(text: str) -> str:
+    if "\x01" not in text:
+        return text
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), text)
+
+
+def storable(value: Any) -> Any:
+    """A parameter as both databases accept it, whatever a request put in it."""
+    if isinstance(value, str):
+        return escape(value)
+    if isinstance(value, list):
+        return [storable(item) for item in value]
+    if type(value) is int:
+        return max(-_MAX_INTEGER, min(value, _MAX_INTEGER))
+    return value
+
+
+def fits_index(stored_text: str) -> bool:
+    return len(stored_text.encode()) <= MAX_KEY_BYTES
+
+
+def name_key(name: str) -> str:
+    """A reservation's name, or its digest if it is too long for an index."""
+    if fits_index(escape(name)):
+        return name
+    return "sha256:" + hashlib.sha256(escape(name).encode()).hexdigest()
+
+
+def dump(record: msgspec.Struct) -> str:
+    # Unlike msgspec's JSON, the standard library's keeps half a surrogate pair.
+    return json.dumps(msgspec.to_builtins(record), separators=(",", ":"))
+
+
+def load(text: str, kind: type[T]) -> T:
+    return msgspec.convert(json.loads(text), kind)
+
+
+def columns(record: msgspec.Struct) -> dict[str, Any]:
+    return {name: storable(getattr(record, name)) for name in record.__struct_fields__}
+
+
+def conversation_columns(conversation: Conversation) -> dict[str, Any]:
+    indexed = ("id", "owner", "version", "updated_at", "phase", "head", "named", "hidden")
+    return {name: storable(getattr(conversation, name)) for name in indexed} | {
+        "stopping": conversation.stop is not None,
+        "record": dump(conversation),
+    }
+
+
+def job_columns(job: Job) -> dict[str, Any]:
+    indexed = ("id", "turn_id", "agent", "created_at", "tries")
+    return {name: storable(getattr(job, name)) for name in indexed} | {"record": dump(job)}
+
+
+def to_turn(row: Row) -> TurnRecord:
+    values = (unescape(value) if isinstance(value, str) else value for value in row)
+    fields: dict[str, Any] = dict(zip(TurnRecord.__struct_fields__, values, strict=True))
+    fields["hidden"] = bool(fields["hidden"])
+    return TurnRecord(**fields)
+
+
+def to_conversation(row: Row) -> Conversation:
+    """Erasure and expiry change three columns without rewriting the record, so those win."""
+    record, version, head, hidden = row
+    return msgspec.structs.replace(
+        load(record, Conversation),
+        version=version,
+        head=head and unescape(head),
+        hidden=bool(hidden),
+    )
+
+
+def to_jobs(rows: Sequence[Row]) -> list[Job]:
+    jobs = (msgspec.structs.replace(load(record, Job), tries=tries) for record, tries in rows)
+    return sorted(jobs, key=lambda job: (job.created_at, job.id))

@@ -1,0 +1,153 @@
+"""The store's SQL on one SQLite connection: synchronous, with no thread, file or clock of its own."""
+
+import re
+import sqlite3
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import Any, TypeVar
+
+from outlast.core.records import Job
+from outlast.store import batches, migrations, rows
+from outlast.store.contract import Lease, StoreError, Write
+from outlast.store.queries import Queries
+from outlast.store.rows import Row, storable, unescape
+from outlast.store.sqlite import erasing, writes
+
+T = TypeVar("T")
+
+CURRENT_LEASES = """number IN (
+    SELECT number FROM json_each($1) AS lease CROSS JOIN turns
+    ON turns.id = json_extract(lease.value, '$[0]') AND token = json_extract(lease.value, '$[1]')
+)"""
+
+
+class Database:
+    def __init__(self, connection: sqlite3.Connection, now_ms: Callable[[], int]) -> None:
+        self.connection = connection
+        self.now_ms = now_ms
+        connection.isolation_level = None
+        # "Deterministic" has SQLite call it once for a statement, not once for each row.
+        connection.create_function("now_ms", 0, now_ms, deterministic=True)
+
+    def pending_migrations(self, name: str) -> list[tuple[int, str]]:
+        """Refuses a database that is not ours or is too new, without writing to it."""
+        tables = {row[0] for row in self.query("SELECT name FROM sqlite_master")}
+        if tables and "outlast_migrations" not in tables:
+            raise StoreError(f"{name} is another program's SQLite database. Choose another file.")
+        stored = self.query("SELECT max(format) FROM outlast_migrations")[0][0] if tables else 0
+        return migrations.pending("sqlite", stored or 0, name)
+
+    def migrate(self, scripts: Sequence[tuple[int, str]]) -> None:
+        for number, script in scripts:
+            record = f"INSERT INTO outlast_migrations VALUES ({number})"
+            self.connection.executescript(f"BEGIN IMMEDIATE; {script}; {record}; COMMIT")
+
+    def free_leases(self) -> None:
+        with self.transaction():
+            self.query(
+                """UPDATE turns SET token = token + 1, lease_until = 0
+                WHERE status = 'in_progress' AND lease_until > 0"""
+            )
+            self.query("UPDATE jobs SET due_at = 0 WHERE due_at > 0")
+
+    def query(self, sql: str, *parameters: Any) -> list[Row]:
+        values = [
+            writes.json_list(value) if isinstance(value, list) else value
+            for value in map(storable, parameters)
+        ]
+        return self.connection.execute(_translate(sql), values).fetchall()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        self.connection.execute("BEGIN IMMEDIATE")
+        with self.connection:
+            yield self.connection
+
+    def commit(self, batch: Sequence[Write]) -> list[bool]:
+        arranged = batches.arrange(batch)
+        with self.transaction() as connection:
+            conflicts = writes.apply(connection, arranged, self.now_ms())
+        return batches.outcomes(len(batch), conflicts)
+
+    def expire(self, ended_before: int, limit: int) -> int:
+        with self.transaction() as connection:
+            return erasing.expire(connection, storable(ended_before), storable(max(limit, 0)))
+
+    def erase(self, now: int, limit: int) -> int:
+        with self.transaction() as connection:
+            return erasing.erase(connection, storable(now), storable(max(limit, 0)))
+
+
+@lru_cache(maxsize=256)
+def _translate(sql: str) -> str:
+    """From PostgreSQL's spelling: lists travel as JSON, and a lone writer needs no row locks."""
+    sql = re.sub(r"= ANY\((\$\d+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
+    return re.sub(r"\$(\d+)", r"?\1", sql).replace(" FOR UPDATE", "")
+
+
+class SqliteQueries(Queries):
+    """The rest of the contract. A subclass decides where a Database's methods run."""
+
+    @abstractmethod
+    async def _on_reader(self, method: Callable[..., T], *arguments: Any) -> T: ...
+
+    @abstractmethod
+    async def _on_writer(self, method: Callable[..., T], *arguments: Any) -> T: ...
+
+    async def _read(self, sql: str, *parameters: Any) -> Sequence[Row]:
+        return await self._on_reader(Database.query, sql, *parameters)
+
+    async def _write(self, sql: str, *parameters: Any) -> Sequence[Row]:
+        return await self._on_writer(Database.query, sql, *parameters)
+
+    async def commit(self, writes: Sequence[Write]) -> list[bool]:
+        return await self._on_writer(Database.commit, tuple(writes))
+
+    async def claim(self, agents: Collection[str], limit: int, lease_ms: int) -> list[Lease]:
+        claimed = await self._write(
+            """UPDATE turns SET token = token + 1, lease_until = now_ms() + $3 WHERE number IN (
+                SELECT number FROM turns
+                WHERE status = 'in_progress' AND lease_until <= now_ms() AND agent = ANY($1)
+                ORDER BY id LIMIT $2
+            ) RETURNING id, token""",
+            list(agents),
+            max(limit, 0),
+            lease_ms,
+        )
+        return [Lease(unescape(turn_id), token) for turn_id, token in sorted(map(tuple, claimed))]
+
+    async def renew(self, leases: Sequence[Lease], lease_ms: int) -> dict[str, bool]:
+        renewed = await self._write(
+            f"""UPDATE turns SET lease_until = now_ms() + $2 WHERE {CURRENT_LEASES}
+            RETURNING id,
+                (SELECT stopping FROM conversations WHERE conversations.id = conversation_id)""",
+            [[lease.turn_id, lease.token] for lease in leases],
+            lease_ms,
+        )
+        return {unescape(turn_id): bool(stopping) for turn_id, stopping in renewed}
+
+    async def release(self, leases: Sequence[Lease]) -> None:
+        await self._write(
+            f"UPDATE turns SET token = token + 1, lease_until = 0 WHERE {CURRENT_LEASES}",
+            [[lease.turn_id, lease.token] for lease in leases],
+        )
+
+    async def claim_jobs(self, agents: Collection[str], limit: int, lease_ms: int) -> list[Job]:
+        claimed = await self._write(
+            """UPDATE jobs SET tries = tries + 1, due_at = now_ms() + $3 WHERE id IN (
+                SELECT id FROM jobs WHERE due_at <= now_ms() AND agent = ANY($1)
+                ORDER BY created_at, id LIMIT $2
+            ) RETURNING record, tries""",
+            list(agents),
+            max(limit, 0),
+            lease_ms,
+        )
+        return rows.to_jobs(claimed)
+
+    async def expire(self, ended_before: int, limit: int) -> int:
+        return await self._on_writer(Database.expire, ended_before, limit)
+
+    async def erase(self, now: int, limit: int) -> int:
+        return await self._on_writer(Database.erase, now, limit)

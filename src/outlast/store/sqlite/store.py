@@ -1,0 +1,158 @@
+"""A SQLite file as a Store: one thread writes, and another reads without waiting for its syncs."""
+
+import asyncio
+import errno
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from outlast.store.contract import Notice, StoreError, StoreUnavailable
+from outlast.store.sqlite import files
+from outlast.store.sqlite.database import Database, SqliteQueries
+
+T = TypeVar("T")
+
+OLDEST_SQLITE = (3, 35)  # for RETURNING
+
+WRITER_SETTINGS = """
+    PRAGMA synchronous = FULL;
+    PRAGMA fullfsync = ON;
+    PRAGMA secure_delete = ON;
+    PRAGMA cache_size = -16000;
+    PRAGMA wal_autocheckpoint = 4000;
+    PRAGMA journal_size_limit = 67108864;
+"""
+
+# A quota or a limit on file size arrives as a failed write, not as SQLITE_FULL.
+NO_ROOM = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE, sqlite3.SQLITE_IOERR_SHMSIZE)
+PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_PROTOCOL)
+
+
+class SqliteStore(SqliteQueries):
+    sole = True
+
+    def __init__(self, path: Path) -> None:
+        self.path = Path(os.path.realpath(path))
+        self._session: _Session | None = None
+
+    async def open(self, on_notice: Callable[[Notice], None] | None = None) -> None:
+        session = _Session(self.path)
+        try:
+            await self._run(session.writer_thread, session.open)
+        except BaseException:
+            await session.close()
+            raise
+        self._session = session
+
+    async def close(self) -> None:
+        session, self._session = self._session, None
+        if session:
+            await session.close()
+
+    async def _on_reader(self, method: Callable[..., T], *arguments: Any) -> T:
+        session = self._open_session()
+        return await self._run(session.reader_thread, method, session.reader, *arguments)
+
+    async def _on_writer(self, method: Callable[..., T], *arguments: Any) -> T:
+        session = self._open_session()
+        return await self._run(session.writer_thread, method, session.writer, *arguments)
+
+    def _open_session(self) -> "_Session":
+        if self._session is None:
+            raise StoreUnavailable(f"{self.path} is not open.")
+        return self._session
+
+    async def _run(self, thread: ThreadPoolExecutor, work: Callable[..., T], *arguments: Any) -> T:
+        with explained(self.path):
+            return await asyncio.get_running_loop().run_in_executor(thread, work, *arguments)
+
+
+class _Session:
+    """What exists between a store's `open` and its `close`."""
+
+    writer: Database
+    reader: Database
+
+    def __init__(self, path: Path) -> None:
+        self.writer_thread = ThreadPoolExecutor(1, "outlast-sqlite-writer")
+        self.reader_thread = ThreadPoolExecutor(1, "outlast-sqlite-reader")
+        self._path = path
+        self._resources = ExitStack()
+
+    def open(self) -> None:
+        self.writer = self._resources.enter_context(owned(self._path))
+        self.writer.free_leases()
+        # Opened last, so closed first: the final checkpoint is then the writer's too.
+        self.reader = self._resources.enter_context(_connected(self._path, "ro"))
+
+    async def close(self) -> None:
+        finished = self.writer_thread.submit(self._finish)
+        self.writer_thread.shutdown(wait=False)
+        await asyncio.shield(asyncio.wrap_future(finished))
+
+    def _finish(self) -> None:
+        self.reader_thread.shutdown()
+        self._resources.close()
+
+
+@contextmanager
+def owned(path: Path) -> Iterator[Database]:
+    """The one connection that may write to the file, which is locked, synced and migrated."""
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StoreError(
+            f"This Python has SQLite {sqlite3.sqlite_version}, and Outlast needs 3.35 or later. "
+            "Use a newer build of Python, or PostgreSQL."
+        )
+    ownership = files.Ownership(path)
+    try:
+        files.create_and_sync(path)
+        with _connected(path, "rw") as database:
+            scripts = database.pending_migrations(str(path))
+            files.make_private(path)
+            database.connection.executescript(WRITER_SETTINGS)
+            if database.query("PRAGMA journal_mode = WAL")[0][0] != "wal":
+                raise StoreError(f"SQLite cannot keep its log beside {path}. Use a local disk.")
+            database.migrate(scripts)
+            yield database
+    finally:
+        ownership.release()
+
+
+@contextmanager
+def _connected(path: Path, mode: str) -> Iterator[Database]:
+    uri = f"{path.as_uri()}?mode={mode}"
+    with closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as connection:
+        connection.execute("PRAGMA temp_store = MEMORY")
+        yield Database(connection, lambda: time.time_ns() // 1_000_000)
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Turns the errors of SQLite and the file system into the contract's."""
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise _explain(path, error) from error
+
+
+def _explain(path: Path, error: sqlite3.Error | OSError) -> StoreError:
+    code = getattr(error, "sqlite_errorcode", 0)
+    if code in NO_ROOM or getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT):
+        return StoreUnavailable(
+            f"The disk that holds {path} is full, or refuses writes. Free some space on it.",
+            full=True,
+        )
+    family = code & 0xFF
+    if family == sqlite3.SQLITE_NOTADB:
+        return StoreError(f"{path} is not a SQLite database. Choose another file.")
+    if family == sqlite3.SQLITE_CORRUPT:
+        return StoreError(f"{path} is damaged ({error}). Restore it from a backup.")
+    if family in PASSING:
+        return StoreUnavailable(f"{path} cannot be used just now: {error}.")
+    reason = error.strerror if isinstance(error, OSError) else error
+    return StoreError(f"Cannot use {path}: {reason}. Check the file, its folder and their owner.")
