@@ -49,8 +49,7 @@ class Anthropic(RemoteModel):
         return present(**{"anthropic-version": "2023-06-01", "x-api-key": key or None})
 
     def _reader(self, request: ModelRequest, origin: str) -> Reader:
-        withheld = request.prefill[len(request.prefill.rstrip()) :]
-        return AnthropicReader(origin, self._max_tokens(request), withheld)
+        return AnthropicReader(origin, self._max_tokens(request))
 
     def _max_tokens(self, request: ModelRequest) -> int:
         asked = self.extra_body.get("max_tokens") or request.settings.max_output_tokens
@@ -106,7 +105,7 @@ def _messages(request: ModelRequest, origin: str) -> list[Json]:
     role, blocks = turns[-1]
     if role == "assistant":
         paused = any(block["type"] in SERVER_CALLS or _answered_id(block) for block in blocks)
-        if not paused and not request.prefill.strip():
+        if not paused and not request.prefill:
             turns.append(("user", [_CONTINUE]))  # or it would count as a prefill
         elif blocks[-1]["type"] == "text":
             blocks[-1]["text"] = blocks[-1]["text"].rstrip()  # the API refuses a trailing space

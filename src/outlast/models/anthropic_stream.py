@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from typing import Any
 
 from msgspec import Struct
@@ -69,10 +68,9 @@ class _Block:
 
 
 class AnthropicReader(Reader):
-    def __init__(self, origin: str, max_tokens: int, withheld_space: str) -> None:
+    def __init__(self, origin: str, max_tokens: int) -> None:
         super().__init__(origin)
         self._max_tokens = max_tokens
-        self._withheld_space = withheld_space  # ends the prefill; the model will say it again
         self._blocks: dict[int, _Block] = {}
         self._call_count = 0
         self._server_calls: dict[str, Json] = {}  # those with no result yet
@@ -121,13 +119,8 @@ class AnthropicReader(Reader):
             )
 
     def _delta(self, index: int, delta: _Delta) -> None:
-        if text := delta.text:
-            if self._withheld_space:
-                repeated = len(commonprefix([text, self._withheld_space]))  # noqa: RUF071
-                text = text[repeated:]
-                self._withheld_space = "" if text else self._withheld_space[repeated:]
-            if text:
-                self.parts.append(Text(text))
+        if delta.text:
+            self.parts.append(Text(delta.text))
         elif block := self._blocks.get(index):
             block.signature += delta.signature or ""
             if delta.thinking:

@@ -10,6 +10,8 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import SplitResult, urlsplit
 
+from msgspec.structs import replace
+
 from outlast.core.messages import ModelRequest, Text
 from outlast.core.parts import Finish, ModelError, Part, Reasoning
 from outlast.models.wire import Json, Reader, encode, present
@@ -57,7 +59,14 @@ class RemoteModel(ABC):
     def _base_url(self) -> str:
         return self.base_url or os.environ.get(self._url_variable, "").strip() or self._default_url
 
-    async def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
+    def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
+        # A prefill that ends in space is refused or derails the model, whose tokens begin with it.
+        kept = request.prefill.rstrip()
+        if space := request.prefill[len(kept) :]:
+            return _without_leading(space, self._attempt(replace(request, prefill=kept)))
+        return self._attempt(request)
+
+    async def _attempt(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
         key = os.environ.get(self._key_variable, "") if self.api_key is None else self.api_key
         key = key.strip()
         url = self._url()
@@ -120,6 +129,21 @@ class RemoteModel(ABC):
         return ModelError(
             error.code, message, transient=error.transient, retry_after_s=error.retry_after_s
         )
+
+
+async def _without_leading(
+    space: str, parts: AsyncGenerator[Part, None]
+) -> AsyncGenerator[Part, None]:
+    async with aclosing(parts):
+        async for part in parts:
+            if space and isinstance(part, Text):
+                text = part.text
+                while space and text.startswith(space[0]):
+                    space, text = space[1:], text[1:]
+                if not text:
+                    continue
+                space, part = "", Text(text)
+            yield part
 
 
 def _take(reader: Reader) -> list[Part]:

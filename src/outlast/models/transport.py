@@ -47,6 +47,7 @@ class Transport:
         """Gives `reader` the response's events, and yields after each read from the socket."""
         try:
             async with await self._send(url, headers, body) as response:
+                _distrust_keep_alive(response)
                 if response.status != 200:
                     raise from_response(response.status, response.headers, await _start(response))
                 parser = EventParser()
@@ -114,6 +115,13 @@ async def _start(response: aiohttp.ClientResponse) -> bytes:
         while chunk := await response.content.read(MAX_ERROR_BYTES - len(body)):
             body += chunk
     return body
+
+
+def _distrust_keep_alive(response: aiohttp.ClientResponse) -> None:
+    """llama.cpp offers to keep a connection, then closes it just after a stream."""
+    connection = response.connection
+    if response.headers.get("server") == "llama.cpp" and connection and connection.protocol:
+        connection.protocol.force_close()
 
 
 async def _keep_connection(response: aiohttp.ClientResponse) -> None:
