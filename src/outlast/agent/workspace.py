@@ -58,6 +58,10 @@ class Workspaces:
         self._root = root.resolve() / f"v{FORMAT}"
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
 
+    def folder(self, conversation_id: str) -> Path:
+        """Where the conversation's folder is, once it has been prepared."""
+        return self._history(conversation_id).folder
+
     async def prepare(
         self, conversation_id: str, branched_from: tuple[str, str] | None = None
     ) -> Path:

@@ -1,0 +1,151 @@
+"""`outlast checkpoints`: what each turn did to its workspace, and going back to it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+import typer
+
+from outlast.cli.endpoint import ApiKeyOption, EndpointOption, LocalOption, resolve
+from outlast.cli.output import fail, say, write, write_json
+from outlast.cli.responses import AgentOption, IdArgument
+from outlast.cli.session import JsonOption, Session, connect
+from outlast.client.transport import SILENCE_TIMEOUT_S, Transport
+
+T = TypeVar("T")
+
+FILES_SHOWN = 20  # for each checkpoint; --json has them all
+
+app = typer.Typer(
+    help="Work with the checkpoints of a workspace. Without an ID, a command uses the saved turn."
+)
+
+
+class _File(msgspec.Struct):
+    path: str
+    change: str
+
+
+class _Checkpoint(msgspec.Struct):
+    id: str
+    created_at: Annotated[int, msgspec.Meta(ge=0, lt=2**37)]
+    files: list[_File]
+
+
+class _List(msgspec.Struct):
+    data: list[_Checkpoint]
+
+
+class _Diff(_Checkpoint):
+    diff: str
+
+
+@app.command("list")
+def list_checkpoints(
+    turn_id: IdArgument = None,
+    conversation: Annotated[
+        str | None, typer.Option(metavar="ID", help="A conversation, in place of one of its turns.")
+    ] = None,
+    agent: AgentOption = None,
+    json: JsonOption = False,
+    endpoint: EndpointOption = None,
+    api_key: ApiKeyOption = None,
+    local: LocalOption = False,
+) -> None:
+    """List the checkpoints of a turn's conversation, the oldest first."""
+    if turn_id is not None and conversation is not None:
+        fail("Give a turn's ID or --conversation, not both.")
+    with _connect(endpoint, api_key, local, json) as (session, host):
+        if conversation is None:
+            turn_id = _chosen(session, turn_id, agent)
+            conversation = session.client.show(turn_id).conversation_id
+        if conversation is None:
+            fail(f"The server names no conversation for {turn_id}. Give one with --conversation.")
+        path = ("conversations", conversation, "checkpoints")
+        reply = host.send(f"list the checkpoints of {conversation}", "GET", *path).json()
+    checkpoints = _read(reply, _List).data
+    if json:
+        write_json(reply)
+    elif checkpoints:
+        write("".join(map(_describe, checkpoints)))
+    else:
+        say("No checkpoints. A turn gets one when it ends, if its agent has workspace=True.")
+
+
+@app.command()
+def diff(
+    turn_id: IdArgument = None,
+    agent: AgentOption = None,
+    json: JsonOption = False,
+    endpoint: EndpointOption = None,
+    api_key: ApiKeyOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Print what a turn changed, as a patch."""
+    with _connect(endpoint, api_key, local, json) as (session, host):
+        turn_id = _chosen(session, turn_id, agent)
+        path = ("responses", turn_id, "checkpoint")
+        reply = host.send(f"get the checkpoint of {turn_id}", "GET", *path).json()
+    patch = _read(reply, _Diff).diff
+    if json:
+        write_json(reply)
+    elif patch:
+        write(patch)
+    else:
+        say(f"{turn_id} changed no files.")
+
+
+@app.command()
+def restore(
+    turn_id: IdArgument = None,
+    agent: AgentOption = None,
+    json: JsonOption = False,
+    endpoint: EndpointOption = None,
+    api_key: ApiKeyOption = None,
+    local: LocalOption = False,
+) -> None:
+    """Put the workspace back as a turn left it. Later checkpoints and the messages stay."""
+    with _connect(endpoint, api_key, local, json) as (session, host):
+        turn_id = _chosen(session, turn_id, agent)
+        path = ("responses", turn_id, "checkpoint", "restore")
+        doing = f"restore the checkpoint of {turn_id}"
+        reply = host.send(doing, "POST", *path, timeout_s=SILENCE_TIMEOUT_S).json()
+    if json:
+        write_json(reply)
+    say(f"The workspace is as {turn_id} left it.")
+
+
+@contextmanager
+def _connect(
+    url: str | None, api_key: str | None, local: bool, as_json: bool
+) -> Iterator[tuple[Session, Transport]]:
+    """These routes are Outlast's own, so the Responses client has no methods for them."""
+    with connect(url, api_key, local, as_json) as session:
+        server = resolve(url, api_key, local)
+        yield session, Transport(server.url, server.api_key)
+
+
+def _chosen(session: Session, turn_id: str | None, agent: str | None) -> str:
+    return session.client.saved_id(agent) if turn_id is None else turn_id
+
+
+def _read(reply: Any, shape: type[T]) -> T:
+    try:
+        return msgspec.convert(reply, shape)
+    except msgspec.ValidationError as error:
+        fail(f"The reply is not about checkpoints ({error}). Is the server an Outlast host?")
+
+
+def _describe(checkpoint: _Checkpoint) -> str:
+    created = time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(checkpoint.created_at))
+    lines = [f"{file.change:<8}  {_quoted(file.path)}" for file in checkpoint.files[:FILES_SHOWN]]
+    if (rest := len(checkpoint.files) - FILES_SHOWN) > 0:
+        lines.append(f"and {rest} more")
+    return "\n  ".join([f"{checkpoint.id}  {created}", *(lines or ["no changes"])]) + "\n"
+
+
+def _quoted(path: str) -> str:
+    """A model chose the name, and a newline in it could pass for another entry."""
+    return path if path.isprintable() else repr(path)
