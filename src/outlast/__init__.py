@@ -1,1 +1,50 @@
 """Outlast: a self-hosted, durable host for AI agents."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from outlast.agent import Agent, MCPServer, ToolContext, ToolError, TurnContext, TurnEnd, tool
+    from outlast.client import Client
+    from outlast.core.callers import Caller
+    from outlast.core.messages import ModelSettings
+    from outlast.core.policy import Limits
+    from outlast.core.refusals import Refusal
+    from outlast.host import Host, TurnHandle, TurnResult
+
+__all__ = [
+    "Agent",
+    "Caller",
+    "Client",
+    "Host",
+    "Limits",
+    "MCPServer",
+    "ModelSettings",
+    "Refusal",
+    "ToolContext",
+    "ToolError",
+    "TurnContext",
+    "TurnEnd",
+    "TurnHandle",
+    "TurnResult",
+    "tool",
+]
+
+# Names load on first use, so that the CLI does not pay for the host.
+_MODULES = {
+    "Caller": "core.callers",
+    "Client": "client",
+    "Host": "host",
+    "Limits": "core.policy",
+    "ModelSettings": "core.messages",
+    "Refusal": "core.refusals",
+    "TurnHandle": "host",
+    "TurnResult": "host",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'agent')}"), name)

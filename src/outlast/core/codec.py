@@ -8,6 +8,7 @@ from outlast.core.events import FORMAT, Created, Event
 from outlast.core.refusals import Refusal
 
 _encoder = msgspec.json.Encoder()
+encode = _encoder.encode  # for events that are known to hold only whole characters
 _decoder: msgspec.json.Decoder[Event] = msgspec.json.Decoder(Event)
 
 

@@ -83,6 +83,12 @@ def add_note(conversation: Conversation, note: Turn) -> Transition:
     return t
 
 
+def forget(conversation: Conversation, turn: Turn, event: ev.Forgotten) -> Transition:
+    if conversation.head == turn.id and conversation.phase != "idle":
+        raise _locked("Delete its items once it has ended and nothing waits for an answer.")
+    return Transition(conversation, event.at, [(turn, (event,))])
+
+
 def end(conversation: Conversation, turn: Turn, action: End) -> Transition:
     ending = action.ending
     t = Transition(replace(conversation, stop=None), ending.at)
@@ -127,6 +133,8 @@ def retry(
     chosen = _resolutions(turn, resolution)
     if chosen:
         caller.require("resolve", "decide about a tool call whose outcome is unknown")
+    else:
+        caller.require("chat", "retry a turn")
     rerun = tuple(call_id for call_id, choice in chosen.items() if choice == "rerun")
     events: list[ev.Event] = [ev.Retried(now, caller.label, rerun)]
     for call_id, choice in chosen.items():
@@ -155,8 +163,22 @@ def delete_conversation(
     return t
 
 
-def checkpointed(conversation: Conversation, now: int) -> Transition:
-    return _start_next(Transition(replace(conversation, checkpointing=False), now))
+def restore(conversation: Conversation, turn: Turn, now: int) -> Transition:
+    """Takes the workspace back to a turn's checkpoint, by a job that the next turn waits for."""
+    busy = conversation.phase in ("running", "failed") or conversation.checkpointing
+    if busy or turn.ending is None:
+        raise _locked("Wait for it or cancel it, then restore.")
+    t = Transition(conversation, now)
+    occasion = f"version{conversation.version}"
+    _add_job(t, turn, ev.FollowUp("restore"), occasion, turn.ending.status, final=True)
+    return t
+
+
+def finish_job(conversation: Conversation, job: Job, now: int) -> Transition:
+    t = Transition(conversation, now)
+    if conversation.checkpointing == job.id:
+        _set(t, checkpointing=None)
+    return _start_next(t)
 
 
 def _resolutions(turn: Turn, given: Resolution | Mapping[str, Resolution]) -> dict[str, Resolution]:
@@ -199,22 +221,34 @@ def _follow_up(t: Transition, turn: Turn, status: ev.EndStatus, *, final: bool) 
     for follow_up in turn.created.follow_ups:
         if not (final or follow_up.kind == "webhook"):
             continue
-        if follow_up.kind == "checkpoint":
-            if t.conversation.head != turn.id:
-                continue  # it never started
-            _set(t, checkpointing=True)
+        if follow_up.kind == "checkpoint" and t.conversation.head != turn.id:
+            continue  # it never started
         occasion = "end" if final else f"attempt{turn.attempt.number}"
-        job = Job(
-            id=":".join(filter(None, (turn.id, occasion, follow_up.kind, follow_up.target))),
-            follow_up=follow_up,
-            turn_id=turn.id,
-            conversation_id=t.conversation.id,
-            agent=turn.created.agent,
-            status=status,
-            final=final,
-            created_at=t.now,
-        )
-        t.jobs.append(job)
+        _add_job(t, turn, follow_up, occasion, status, final=final)
+
+
+def _add_job(
+    t: Transition,
+    turn: Turn,
+    follow_up: ev.FollowUp,
+    occasion: str,
+    status: ev.EndStatus,
+    *,
+    final: bool,
+) -> None:
+    job = Job(
+        id=":".join(filter(None, (turn.id, occasion, follow_up.kind, follow_up.target))),
+        follow_up=follow_up,
+        turn_id=turn.id,
+        conversation_id=t.conversation.id,
+        agent=turn.created.agent,
+        status=status,
+        final=final,
+        created_at=t.now,
+    )
+    t.jobs.append(job)
+    if follow_up.kind in ("checkpoint", "restore"):
+        _set(t, checkpointing=job.id)
 
 
 def _start_next(t: Transition) -> Transition:

@@ -38,7 +38,7 @@ class Options(Value, kw_only=True):
 class FollowUp(Value):
     """A job to be recorded with the turn's ending."""
 
-    kind: Literal["checkpoint", "hook", "webhook"]
+    kind: Literal["checkpoint", "restore", "hook", "webhook"]
     target: str = ""  # which hook or webhook
 
 

@@ -32,14 +32,13 @@ class Past:
     trimmed: int = 0
     parent: str | None = None
     open_calls: tuple[OpenCall, ...] = ()
-    conversations: dict[str, str] = field(default_factory=dict)  # each one's last turn, in order
+    parent_conversation: str | None = None
 
     def add(self, turn: Turn) -> None:
-        limit = turn.trimmed and turn.trimmed.output_chars
-        self.messages.extend(_shortened(transcript(turn), limit))
+        self.messages.extend(_shortened(transcript(turn), turn))
         self.trimmed = turn.trimmed.messages if turn.trimmed else self.trimmed
         self.parent, self.open_calls = turn.id, turn.open_calls
-        self.conversations[turn.created.conversation_id] = turn.id
+        self.parent_conversation = turn.created.conversation_id
 
 
 def transcript(turn: Turn) -> Iterator[Message]:
@@ -77,8 +76,7 @@ def trim(past: Past, turn: Turn, now: int) -> Trimmed | None:
 
 def _window(past: Past, turn: Turn) -> tuple[list[Message], int]:
     """All messages, and where the part to be sent starts: always at a user's message."""
-    limit = turn.trimmed and turn.trimmed.output_chars
-    messages = list(_shortened(_paired([*past.messages, *transcript(turn)]), limit))
+    messages = list(_shortened(_paired([*past.messages, *transcript(turn)]), turn))
     wanted = turn.trimmed.messages if turn.trimmed else past.trimmed
     places = _user_places(messages) if wanted else []
     return messages, next((p for p in places if p >= wanted), places[-1] if places else 0)
@@ -141,7 +139,8 @@ def _paired(messages: list[Message]) -> Iterator[Message]:
                 yield from outputs
 
 
-def _shortened(messages: Iterable[Message], limit: int | None) -> Iterator[Message]:
+def _shortened(messages: Iterable[Message], turn: Turn) -> Iterator[Message]:
+    limit = turn.trimmed.output_chars if turn.trimmed else None
     for message in messages:
         if limit and isinstance(message, ToolResult) and len(message.output) > limit:
             yield replace(message, output=message.output[: limit - len(_CUT_NOTICE)] + _CUT_NOTICE)

@@ -1,10 +1,11 @@
 """What a model is told, in no provider's dialect. These shapes are part of the log format."""
 
-from typing import Any, Literal
+from typing import Any, Literal, dataclass_transform
 
 from msgspec import Struct
 
 
+@dataclass_transform(frozen_default=True)  # type checkers don't see `frozen` being inherited
 class Value(Struct, frozen=True, omit_defaults=True):
     """Plain immutable data."""
 

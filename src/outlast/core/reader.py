@@ -1,4 +1,4 @@
-"""Reads one model call: turns its parts into events, and judges whether its tool calls are whole."""
+"""Reads one model call: turns its parts into events, and judges whether its calls are whole."""
 
 import json
 from collections.abc import Iterator

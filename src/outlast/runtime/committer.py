@@ -1,0 +1,105 @@
+"""Group commit: whatever arrives while one commit is in flight shares the next."""
+
+import asyncio
+import logging
+from collections import deque
+from typing import Protocol
+
+from outlast.store import Store, StoreUnavailable, Write
+
+log = logging.getLogger("outlast.runtime")
+
+MAX_BATCH = 4096
+PAUSE_S = 0.25
+
+
+class Entry(Protocol):
+    def take(self) -> Write:
+        """Asked at the last moment, so that the write holds all that has gathered."""
+
+    def settle(self, outcome: bool | Exception) -> None:
+        """True if it was applied, False if it conflicted."""
+
+    def gives_up(self, error: StoreUnavailable) -> bool: ...
+
+
+class _Awaited:
+    def __init__(self, write: Write, patience_s: float | None) -> None:
+        loop = asyncio.get_running_loop()
+        self.outcome: asyncio.Future[bool] = loop.create_future()
+        self._write = write
+        self._deadline = None if patience_s is None else loop.time() + patience_s
+
+    def take(self) -> Write:
+        return self._write
+
+    def settle(self, outcome: bool | Exception) -> None:
+        if self.outcome.cancelled():
+            return
+        if isinstance(outcome, Exception):
+            self.outcome.set_exception(outcome)
+        else:
+            self.outcome.set_result(outcome)
+
+    def gives_up(self, error: StoreUnavailable) -> bool:
+        if self._deadline is None:
+            return False
+        return error.full or self.outcome.get_loop().time() >= self._deadline
+
+
+class Committer:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._waiting: deque[Entry] = deque()
+        self._wanted = asyncio.Event()
+        self.outage: StoreUnavailable | None = None
+
+    def enlist(self, entry: Entry) -> None:
+        self._waiting.append(entry)
+        self._wanted.set()
+
+    async def commit(self, write: Write, patience_s: float | None) -> bool:
+        """With no limit to its patience, the write waits out any outage."""
+        entry = _Awaited(write, patience_s)
+        self.enlist(entry)
+        return await entry.outcome
+
+    async def run(self) -> None:
+        batch: list[tuple[Entry, Write]] = []
+        while True:
+            if not (batch or self._waiting):
+                self._wanted.clear()
+                await self._wanted.wait()
+            while self._waiting and len(batch) < MAX_BATCH:
+                entry = self._waiting.popleft()
+                batch.append((entry, entry.take()))
+            if batch := await self._commit(batch):
+                await asyncio.sleep(PAUSE_S)
+
+    async def _commit(self, batch: list[tuple[Entry, Write]]) -> list[tuple[Entry, Write]]:
+        """Returns the writes to repeat. They stay as they are, which is what makes that safe."""
+        try:
+            outcomes = await self._store.commit([write for _, write in batch])
+        except StoreUnavailable as error:
+            if not self.outage:
+                log.error("Work is paused until the database takes writes again: %s", error)
+            self.outage = error
+            again = []
+            for entry, write in batch:
+                if entry.gives_up(error):
+                    entry.settle(error)
+                else:
+                    again.append((entry, write))
+            return again
+        except Exception as error:
+            if len(batch) == 1:
+                batch[0][0].settle(error)
+                return []
+            # One write that the database rejects must not fail the other turns.
+            return [left for one in batch for left in await self._commit([one])]
+        if self.outage:
+            log.info("The database takes writes again.")
+            self.outage = None
+        for (entry, _), outcome in zip(batch, outcomes, strict=True):
+            entry.settle(outcome)
+        return []

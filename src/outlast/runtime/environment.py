@@ -1,0 +1,48 @@
+"""What every part of one runtime shares. A simulation replaces the clock and the randomness."""
+
+import random
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from outlast.agent import Agent
+from outlast.agent.workspace import Workspaces
+from outlast.core import ids
+from outlast.store import Store
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    max_running_turns: int = 2000  # on this replica; more wait their turn
+    max_queue: int = 100  # in one conversation
+    lease_s: float = 6
+    poll_s: float = 1  # the backstop for lost notices
+    grace_s: float = 20  # for running model calls and tools, at shutdown
+    store_patience_s: float = 10  # how long a command waits for a database that is out of reach
+    retention_s: float | None = None
+
+    @property
+    def lease_ms(self) -> int:
+        return round(self.lease_s * 1000)
+
+
+def _wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+@dataclass(kw_only=True)
+class Environment:
+    store: Store
+    agents: Mapping[str, Agent[Any]]
+    deps: object = None
+    workspaces: Workspaces | None = None
+    tuning: Tuning = field(default_factory=Tuning)
+    now: Callable[[], int] = _wall_clock_ms
+    rng: random.Random = field(default_factory=random.SystemRandom)
+    _last_id_at: int = field(default=0, init=False)
+
+    def new_id(self, prefix: str) -> str:
+        # Ids made within one millisecond must still sort in the order in which they were made.
+        self._last_id_at = max(self.now(), self._last_id_at + 1)
+        return ids.new_id(prefix, self._last_id_at, self.rng.getrandbits(ids.ENTROPY_BITS))

@@ -1,0 +1,91 @@
+"""A worker's end of its turn's log. Appending never waits; followers see events once committed."""
+
+import asyncio
+from collections.abc import Callable, Iterable, Iterator
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from outlast.core import codec
+from outlast.core.events import Event, ReasoningShown, TextShown
+from outlast.core.fold import apply
+from outlast.core.state import Turn
+from outlast.runtime.ledger import Ledger
+from outlast.store import Append, StoreUnavailable
+
+_DELTAS = (TextShown, ReasoningShown)
+
+
+class LeaseLost(Exception):
+    """The store has refused this worker's write, so the turn is no longer its own."""
+
+
+class Journal:
+    """`turn` runs ahead of the store. Flush before doing anything that cannot be taken back."""
+
+    def __init__(self, ledger: Ledger, turn: Turn, token: int, on_lost: Callable[[], None]) -> None:
+        self.turn = turn
+        self._ledger = ledger
+        self._token = token
+        self._on_lost = on_lost
+        self._pending: list[Event] = []
+        self._in_flight: list[Event] = []
+        self._position = 0  # of the events in flight
+        self._flushed = asyncio.Event()
+        self._flushed.set()
+        self._failure: Exception | None = None
+
+    def append(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if not isinstance(event, _DELTAS):  # the reader has mended those
+                event, _ = codec.seal(event)
+            apply(self.turn, event)
+            self._pending.append(event)
+            if self._flushed.is_set() and not self._failure:
+                self._flushed.clear()
+                self._ledger.committer.enlist(self)
+
+    def fail(self, error: Exception) -> None:
+        self._failure = error
+        self._on_lost()
+
+    def check(self) -> None:
+        if self._failure:
+            raise self._failure
+
+    async def flush(self) -> None:
+        await self._flushed.wait()
+        self.check()
+
+    # The committer calls the rest.
+
+    def take(self) -> Append:
+        pending, self._pending = self._pending, []
+        self._position = self.turn.length - len(pending)
+        self._in_flight = pending if len(pending) == 1 else list(_merged(pending))
+        self.turn.length = self._position + len(self._in_flight)
+        rows = tuple(map(codec.encode, self._in_flight))
+        return Append(self.turn.id, self._position, rows, self._token)
+
+    def settle(self, outcome: bool | Exception) -> None:
+        if outcome is True:
+            self._ledger.feeds.publish(self.turn.id, self._position, self._in_flight)
+        else:
+            self.fail(outcome or LeaseLost())
+        if self._pending and not self._failure:
+            self._ledger.committer.enlist(self)
+        else:
+            self._flushed.set()
+
+    def gives_up(self, error: StoreUnavailable) -> bool:
+        return False
+
+
+def _merged(events: list[Event]) -> Iterator[Event]:
+    """Deltas for one item that gathered during a commit become one event."""
+    for item, group in groupby(events, lambda e: e.item if isinstance(e, _DELTAS) else None):
+        if item is None:
+            yield from group
+        else:
+            deltas = [event for event in group if isinstance(event, _DELTAS)]
+            yield replace(deltas[0], text="".join([delta.text for delta in deltas]))

@@ -1,0 +1,68 @@
+"""Makes one model call, under its deadlines, and logs what came of it."""
+
+import asyncio
+import logging
+
+from outlast.core.messages import ModelRequest
+from outlast.core.parts import ModelError
+from outlast.core.policy import Limits
+from outlast.core.reader import Reader
+from outlast.models import Model
+from outlast.runtime.describe import describe
+from outlast.runtime.environment import Environment
+from outlast.runtime.journal import Journal
+
+log = logging.getLogger("outlast.runtime")
+
+
+async def call_model(
+    env: Environment, journal: Journal, model: Model, request: ModelRequest, limits: Limits
+) -> None:
+    reader = Reader(journal.turn, request)
+    try:
+        await _stream(journal, model, request, reader, limits)
+        journal.append(reader.end(env.now()))
+        return
+    except ModelError as error:
+        failure = error
+    except Exception as error:
+        log.exception("Model %s raised.", model.name, extra={"turn": journal.turn.id})
+        dropped = isinstance(error, ConnectionError | TimeoutError)
+        failure = ModelError(
+            "model_error", f"The model raised {describe(error)}.", transient=dropped
+        )
+    journal.append([reader.failed(failure, env.now())])
+
+
+async def _stream(
+    journal: Journal, model: Model, request: ModelRequest, reader: Reader, limits: Limits
+) -> None:
+    loop = asyncio.get_running_loop()
+    allowed_s, since = limits.first_token_s, loop.time()
+    timer: asyncio.TimerHandle
+
+    # Setting a timer for each delta would cost more than relaying it, so one timer looks again.
+    def watch() -> None:
+        nonlocal timer
+        if loop.time() >= since + allowed_s:
+            deadline.reschedule(loop.time())
+        else:
+            timer = loop.call_at(min(since + allowed_s, loop.time() + limits.stall_s), watch)
+
+    parts = model.stream(request)
+    timer = loop.call_later(min(allowed_s, limits.stall_s), watch)
+    try:
+        async with asyncio.timeout(None) as deadline:
+            async for part in parts:
+                allowed_s, since = limits.stall_s, loop.time()
+                journal.append(reader.read(part))
+            timer.cancel()
+    except TimeoutError:
+        if not deadline.expired():
+            raise
+        message = f"The model made no progress for {allowed_s:g} s."
+        raise ModelError("model_stalled", message, transient=True) from None
+    finally:
+        timer.cancel()
+        if aclose := getattr(parts, "aclose", None):
+            await aclose()

@@ -1,0 +1,178 @@
+"""Keeps a worker on each turn that this replica should run: claims, heartbeats and draining."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from outlast.core.records import Conversation
+from outlast.core.state import Turn
+from outlast.runtime.environment import Environment
+from outlast.runtime.journal import LeaseLost
+from outlast.runtime.late_results import LateResults
+from outlast.runtime.ledger import Ledger
+from outlast.runtime.tasks import Chore, Tasks
+from outlast.runtime.worker import Worker
+from outlast.store import FIRST_TOKEN, Change, Lease, StoreUnavailable
+
+log = logging.getLogger("outlast.runtime")
+
+CLAIM_BATCH = 500
+LET_GO_S = 3.0  # for the last commits, once the grace period is over
+
+
+@dataclass(slots=True)
+class _Held:
+    lease: Lease
+    task: asyncio.Task[None]
+    worker: Worker | None = None  # None while the turn is being read
+
+
+class Scheduler:
+    def __init__(self, env: Environment, ledger: Ledger) -> None:
+        self._env = env
+        self._ledger = ledger
+        self._name = env.new_id("worker")
+        self._workers = Tasks()
+        self._by_conversation: dict[str, Worker] = {}
+        self._stale: dict[str, None] = {}  # conversations whose records must be read again
+        self._places_kept = 0
+        self._more_to_claim = False
+        self.held: dict[str, _Held] = {}
+        self.draining = False
+        self.late_results = LateResults(env, ledger)
+        self.claiming = Chore(self._claim, env.tuning.poll_s)
+        self.heartbeat = Chore(self._renew, env.tuning.lease_s / 4)
+        self.rereading = Chore(self._reread, env.tuning.lease_s)
+
+    @property
+    def _room(self) -> int:
+        taken = len(self.held) + self._places_kept
+        return 0 if self.draining else self._env.tuning.max_running_turns - taken
+
+    @contextlib.contextmanager
+    def keep_place(self) -> Iterator[bool]:
+        """Whether a new turn may be leased in the commit that creates it, which saves a claim."""
+        granted = self._room > 0 and not self._more_to_claim
+        self._places_kept += granted
+        try:
+            yield granted
+        finally:
+            self._places_kept -= granted
+
+    def start_new(self, conversation: Conversation, turn: Turn, parent_id: str | None) -> None:
+        lease = Lease(turn.id, FIRST_TOKEN)
+        worker = self._worker(lease, conversation, turn)
+        self._hold(lease, (worker, parent_id))
+
+    def on_change(self, change: Change) -> None:
+        if worker := self._by_conversation.get(change.conversation.id):
+            worker.notice(change.conversation)
+        if not change.lease_ms and any(u.status == "in_progress" for u in change.updates):
+            self.claiming.wake()
+
+    def on_foreign_change(self, conversation_ids: Iterable[str]) -> None:
+        self.claiming.wake()
+        self._mark_stale(conversation_ids)
+
+    async def drain(self) -> None:
+        self.draining = True
+        for grace_is_over, wait_s in ((False, self._env.tuning.grace_s), (True, LET_GO_S)):
+            for worker in self._by_conversation.values():
+                worker.drain(grace_is_over=grace_is_over)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(wait_s):
+                    while self._workers:
+                        await self._workers.wait(None)
+        await self._workers.cancel()
+
+    async def _claim(self) -> None:
+        self._more_to_claim = True
+        while self._more_to_claim and self._room > 0:
+            wanted = min(self._room, CLAIM_BATCH)
+            self._places_kept += wanted
+            self._more_to_claim = False
+            try:
+                agents, lease_ms = list(self._env.agents), self._env.tuning.lease_ms
+                leases = await self._env.store.claim(agents, wanted, lease_ms)
+            finally:
+                self._places_kept -= wanted
+            self._more_to_claim = len(leases) == wanted
+            for lease in leases:
+                self._hold(lease, None)
+
+    async def _renew(self) -> None:
+        if not (asked := list(self.held.values())):
+            return
+        leases = [held.lease for held in asked]
+        stopping = await self._env.store.renew(leases, self._env.tuning.lease_ms)
+        for held in asked:
+            if held.worker and held.lease.turn_id not in stopping:
+                held.worker.lose_lease()
+            elif held.worker and stopping[held.lease.turn_id]:
+                self._mark_stale([held.worker.conversation.id])
+
+    def _mark_stale(self, conversation_ids: Iterable[str]) -> None:
+        self._stale.update((id, None) for id in conversation_ids if id in self._by_conversation)
+        if self._stale:
+            self.rereading.wake()
+
+    async def _reread(self) -> None:
+        for conversation_id in list(self._stale):
+            del self._stale[conversation_id]
+            stored = await self._env.store.conversation(conversation_id)
+            if stored and (worker := self._by_conversation.get(conversation_id)):
+                worker.notice(stored)
+
+    def _hold(self, lease: Lease, ready: tuple[Worker, str | None] | None) -> None:
+        if earlier := self.held.get(lease.turn_id):
+            if earlier.lease.token > lease.token:
+                return
+            earlier.task.cancel()
+        task = self._workers.spawn(self._work(lease, ready))
+        self.held[lease.turn_id] = held = _Held(lease, task, ready[0] if ready else None)
+        task.add_done_callback(lambda _: self._let_go(held))
+
+    def _worker(self, lease: Lease, conversation: Conversation, turn: Turn) -> Worker:
+        worker = Worker(self._env, self._ledger, lease, conversation, turn)
+        self._by_conversation[conversation.id] = worker
+        if self.draining:
+            worker.drain(grace_is_over=False)
+        return worker
+
+    async def _work(self, lease: Lease, ready: tuple[Worker, str | None] | None) -> None:
+        extra = {"turn": lease.turn_id}
+        try:
+            worker, parent_id = ready or await self._read(lease)
+            if not await worker.run(self._name, parent_id):
+                await self._env.store.release([lease])
+        except LeaseLost:
+            log.warning("The turn's lease has passed to another worker.", extra=extra)
+        except StoreUnavailable as error:
+            log.warning("The turn waits for its lease to run out: %s", error, extra=extra)
+        except Exception:
+            log.exception("A worker failed. Its turn will be claimed again.", extra=extra)
+
+    async def _read(self, lease: Lease) -> tuple[Worker, str | None]:
+        record = await self._env.store.turn(lease.turn_id)
+        if record is None:
+            raise LeaseLost
+        conversation, turn = await self._ledger.with_conversation(record.id, record.conversation_id)
+        if turn.ending or conversation.head != turn.id:
+            raise LeaseLost
+        worker = self.held[turn.id].worker = self._worker(lease, conversation, turn)
+        self._mark_stale([conversation.id])  # a stop may have been stored during these reads
+        return worker, record.parent_id
+
+    def _let_go(self, held: _Held) -> None:
+        turn_id, worker = held.lease.turn_id, held.worker
+        if self.held.get(turn_id) is held:
+            del self.held[turn_id]
+        if worker:
+            if self._by_conversation.get(worker.conversation.id) is worker:
+                del self._by_conversation[worker.conversation.id]
+            for run in worker.tool_runs.runs:
+                self.late_results.adopt(run, turn_id, worker.conversation.id)
+        if self._more_to_claim:
+            self.claiming.wake()

@@ -1,0 +1,62 @@
+"""Background work that has an owner."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from outlast.store import StoreUnavailable
+
+log = logging.getLogger("outlast.runtime")
+T = TypeVar("T")
+
+
+class Tasks:
+    """Keeps tasks alive while they run. Unlike a TaskGroup's, one failure stops no other."""
+
+    def __init__(self) -> None:
+        self._running: dict[asyncio.Task[Any], None] = {}  # ordered, for a repeatable simulation
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running[task] = None
+        task.add_done_callback(self._running.pop)
+        return task
+
+    async def wait(self, timeout_s: float | None) -> None:
+        if self._running:
+            await asyncio.wait(self._running, timeout=timeout_s)
+
+    async def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await self.wait(None)
+
+
+class Chore:
+    """Work that is done at intervals, and sooner on request. A failed round is logged."""
+
+    def __init__(self, work: Callable[[], Awaitable[None]], every_s: float) -> None:
+        self._work = work
+        self._every_s = every_s
+        self._wanted = asyncio.Event()
+
+    def wake(self) -> None:
+        self._wanted.set()
+
+    async def run(self) -> None:
+        while True:
+            self._wanted.clear()
+            try:
+                await self._work()
+            except StoreUnavailable as error:
+                log.debug("%s must wait for the database: %s", self._work.__qualname__, error)
+            except Exception:
+                log.exception("%s failed, and will be tried again.", self._work.__qualname__)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(self._every_s):
+                    await self._wanted.wait()
