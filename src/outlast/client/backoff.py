@@ -1,0 +1,39 @@
+"""Which failures are worth another try, how often, and after how long."""
+
+from collections.abc import Callable
+from time import sleep
+
+from outlast.client.errors import ClientError, HTTPError, Unreachable
+from outlast.client.updates import Notice
+
+MAX_FAILURES = 5
+FIRST_DELAY_S = 1.0
+MAX_DELAY_S = 30.0
+
+
+def is_transient(error: ClientError) -> bool:
+    if isinstance(error, HTTPError):
+        return error.status in (408, 429) or error.status >= 500
+    return isinstance(error, Unreachable)
+
+
+class Backoff:
+    def __init__(self, notify: Callable[[Notice], object]) -> None:
+        self._notify = notify
+        self.reset()
+
+    def reset(self) -> None:
+        self._failures = 0
+        self._delay_s = FIRST_DELAY_S
+
+    def gives_up(self) -> bool:
+        """Count one failure, and tell whether it was the last allowed."""
+        self._failures += 1
+        return self._failures >= MAX_FAILURES
+
+    def wait(self, error: ClientError) -> None:
+        asked_s = error.retry_after_s if isinstance(error, HTTPError) else None
+        delay_s = min(self._delay_s if asked_s is None else asked_s, MAX_DELAY_S)
+        self._delay_s *= 2
+        self._notify(Notice("reconnecting", f"{error} Trying again in {delay_s:.0f} s."))
+        sleep(delay_s)

@@ -1,0 +1,164 @@
+"""A pure fold from events to what is new for a reader, and the place that the reader has reached.
+
+Text that was shown is remembered as lengths and checksums. That is enough to compare it with any
+later snapshot, in another process too, and it keeps answers off the disk.
+"""
+
+import json
+from zlib import crc32
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from outlast.client.updates import Notice, Superseded, Text, ToolCall, Update
+from outlast.client.wire import SNAPSHOT, Event, Item, Response
+
+
+class Segment(Struct, frozen=True, array_like=True):
+    """The text that was shown of one message item."""
+
+    output_index: int | None
+    length: int
+    checksum: int
+
+
+class Place(Struct, frozen=True):
+    cursor: int | None = None
+    shown: tuple[Segment, ...] = ()
+    # Characters that a snapshot showed beyond the cursor, which the stream has yet to pass.
+    ahead: int = 0
+    calls: tuple[str, ...] = ()  # whose end was reported
+    errors: int = 0
+    attempt: int = 1
+
+    @property
+    def length(self) -> int:
+        return sum(segment.length for segment in self.shown)
+
+
+Step = tuple[Place, list[Update]]
+
+
+def read(place: Place, event: Event, now_ms: float) -> Step:
+    if event.sequence_number is not None:
+        place = replace(place, cursor=event.sequence_number)
+    if event.response:
+        place, notes = _read_notes(place, event.response, now_ms)
+        place, output = _read_output(place, event.response, event.type)
+        return place, notes + output
+    match event.type:
+        case "response.output_text.delta":
+            passed = min(place.ahead, len(event.delta))
+            place = replace(place, ahead=place.ahead - passed)
+            return _show(place, event.output_index, event.delta[passed:])
+        case "response.output_item.added" if event.item:
+            return place, _begun(place, event.item)
+        case "response.output_item.done" if event.item:
+            return _finished(place, event.item)
+        case "response.refusal.done":
+            return place, [Notice("refusal", f"The model refused: {event.refusal}")]
+        case "error":
+            return place, [Notice("error", f"Server error: {event.error or event.message}")]
+    return place, []
+
+
+def _show(place: Place, output_index: int | None, text: str) -> Step:
+    if not text:
+        return place, []
+    earlier, last = place.shown, Segment(output_index, 0, 0)
+    if earlier and earlier[-1].output_index == output_index:
+        earlier, last = earlier[:-1], earlier[-1]
+    last = Segment(output_index, last.length + len(text), crc32(text.encode(), last.checksum))
+    return replace(place, shown=(*earlier, last)), [Text(text)]
+
+
+def _read_output(place: Place, response: Response, event_type: str) -> Step:
+    """Make what was shown agree with a snapshot: take back what left it, add what is new."""
+    answer = response.output_text
+    in_stream = event_type != SNAPSHOT
+    if len(answer) < place.length and _lags(place, response, event_type):
+        if in_stream and place.ahead:
+            place = replace(place, ahead=place.length - len(answer))
+        return place, []
+    streamed = place.length - place.ahead
+    kept = _agreeing(place, answer)
+    updates: list[Update] = []
+    if dropped := place.length - kept.length:
+        updates.append(Superseded(dropped, reset=response.outlast is None))
+    place, skip = kept, kept.length
+    for index, item in enumerate(response.output or ()):
+        text = item.answer
+        place, new_text = _show(place, index, text[skip:])
+        skip = max(0, skip - len(text))
+        done = item.status in ("completed", "failed", "incomplete") or response.ended
+        place, new_call = _finished(place, item) if done else (place, [])
+        updates += new_text + new_call
+    return replace(place, ahead=0 if in_stream else max(0, len(answer) - streamed)), updates
+
+
+def _lags(place: Place, response: Response, event_type: str) -> bool:
+    """Whether a snapshot with less text than was shown is merely behind, and takes none back."""
+    if response.output is None:
+        return True
+    if response.ended:  # some servers empty the output of a turn that they cancel
+        return response.outlast is None and not response.output_text
+    if event_type == SNAPSHOT:
+        return response.outlast is None
+    return place.ahead > 0 or event_type != "response.in_progress"
+
+
+def _agreeing(place: Place, answer: str) -> Place:
+    """The place without the first segment that the answer departs from, and all after it."""
+    start = 0
+    for count, segment in enumerate(place.shown):
+        text = answer[start : start + segment.length]
+        if (len(text), crc32(text.encode())) != (segment.length, segment.checksum):
+            return replace(place, shown=place.shown[:count])
+        start += segment.length
+    return place
+
+
+def _read_notes(place: Place, response: Response, now_ms: float) -> Step:
+    if (notes := response.outlast) is None:
+        return place, []
+    # The error that fails a turn is the Response's own, and is news only if the turn goes on.
+    healed = notes.errors[:-1] if response.status == "failed" else notes.errors
+    updates: list[Update] = [Notice("error", str(error)) for error in healed[place.errors :]]
+    if notes.attempt > place.attempt:
+        updates.append(Notice("retried", f"Retried: this is attempt {notes.attempt}."))
+    if notes.waiting and notes.waiting.until > now_ms:
+        wait_s = (notes.waiting.until - now_ms) / 1000
+        reason = f" ({notes.waiting.code})" if notes.waiting.code else ""
+        updates.append(Notice("waiting", f"Waiting {wait_s:.1f} s to ask the model again{reason}."))
+    errors, attempt = max(place.errors, len(healed)), max(place.attempt, notes.attempt)
+    return replace(place, errors=errors, attempt=attempt), updates
+
+
+def _begun(place: Place, item: Item) -> list[Update]:
+    if item.type == "reasoning":
+        return [Notice("reasoning", "Thinking...")]
+    if not _is_unreported_call(place, item):
+        return []
+    return [ToolCall(item.name or item.type, as_text(item.arguments), "started")]
+
+
+def _finished(place: Place, item: Item) -> Step:
+    if not _is_unreported_call(place, item):
+        return place, []
+    call = ToolCall(
+        item.name or item.type,
+        as_text(item.arguments),
+        "failed" if item.error or item.status in ("failed", "incomplete") else "completed",
+        as_text(item.error or item.output),
+    )
+    return replace(place, calls=(*place.calls, item.id or "")), [call]
+
+
+def _is_unreported_call(place: Place, item: Item) -> bool:
+    return item.type.endswith("_call") and (item.id or "") not in place.calls
+
+
+def as_text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,35 @@
+"""What following a turn reports, in order. All of it is untrusted text."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Text(Struct, frozen=True):
+    """More of the answer."""
+
+    text: str
+
+
+class Superseded(Struct, frozen=True):
+    """The last `characters` of the text so far have left the answer."""
+
+    characters: int
+    reset: bool = False  # by another server's crash recovery, not by a replayed model call
+
+
+class ToolCall(Struct, frozen=True):
+    name: str
+    arguments: str
+    status: Literal["started", "completed", "failed"]
+    result: str = ""
+
+
+class Notice(Struct, frozen=True):
+    """Something that a person would want to know, as a sentence."""
+
+    kind: Literal["error", "waiting", "retried", "reconnecting", "reasoning", "refusal"]
+    message: str
+
+
+Update = Text | Superseded | ToolCall | Notice

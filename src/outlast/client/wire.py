@@ -1,0 +1,174 @@
+"""The parts of the Responses API that the client reads, checked as they arrive."""
+
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from outlast.client.errors import ProtocolError
+
+ENDINGS = frozenset({"completed", "incomplete", "cancelled", "failed"})
+
+T = TypeVar("T")
+
+
+class Part(Struct):
+    type: str = ""
+    text: str | None = None
+
+
+class ItemNotes(Struct):
+    superseded: bool = False
+
+
+class Item(Struct):
+    type: str = ""
+    id: str | None = None
+    status: str | None = None
+    name: str | None = None
+    content: list[Part] | str | None = None
+    # These differ from one type of item to the next.
+    arguments: Any = None
+    output: Any = None
+    error: Any = None
+    outlast: ItemNotes | None = None
+
+    @property
+    def answer(self) -> str:
+        if self.type != "message" or (self.outlast and self.outlast.superseded):
+            return ""
+        if isinstance(self.content, list):
+            return "".join(part.text or "" for part in self.content if part.type == "output_text")
+        return self.content or ""
+
+
+class Error(Struct):
+    code: str | int | None = None
+    message: str | None = None
+    attempt: int | None = None
+
+    def __str__(self) -> str:
+        return ": ".join(str(part) for part in (self.code, self.message) if part)
+
+
+class Waiting(Struct):
+    until: float  # epoch ms
+    code: str | None = None
+
+
+class UnknownCall(Struct):
+    id: str
+    name: str
+    arguments: Any = None
+
+
+class Notes(Struct):
+    """What an Outlast host adds to a Response."""
+
+    resumable: bool = False
+    attempt: int = 1
+    active_ms: float = 0
+    errors: list[Error] = []
+    waiting: Waiting | None = None
+    unknown_calls: list[UnknownCall] = []
+
+
+class Conversation(Struct):
+    id: str
+
+
+class IncompleteDetails(Struct):
+    reason: str | None = None
+
+
+class Response(Struct):
+    """A turn as the server last described it. `raw` is the whole JSON object."""
+
+    id: str
+    status: str = "in_progress"
+    model: str | None = None
+    created_at: float | None = None
+    background: bool | None = None
+    conversation: Conversation | str | None = None
+    output: list[Item] | None = None
+    error: Error | None = None
+    incomplete_details: IncompleteDetails | None = None
+    outlast: Notes | None = None
+    raw: dict[str, Any] = {}
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDINGS
+
+    @property
+    def resumable(self) -> bool:
+        return self.status == "failed" and self.outlast is not None and self.outlast.resumable
+
+    @property
+    def output_text(self) -> str:
+        return "".join(item.answer for item in self.output or ())
+
+    @property
+    def conversation_id(self) -> str | None:
+        conversation = self.conversation
+        return conversation.id if isinstance(conversation, Conversation) else conversation
+
+    @property
+    def approval_requests(self) -> list[Item]:
+        return [item for item in self.output or () if item.type == "mcp_approval_request"]
+
+
+class Page(Struct):
+    data: list[Response]
+    has_more: bool = False
+
+
+class Event(Struct):
+    type: str
+    sequence_number: int | None = None
+    response: Response | None = None
+    item: Item | None = None
+    output_index: int | None = None
+    delta: Any = None
+    refusal: str | None = None
+    message: str | None = None
+    error: Error | str | None = None
+
+
+# The type of an event made from a Response that came by itself, outside any stream.
+SNAPSHOT = "snapshot"
+
+
+def parse_response(value: Any) -> Response:
+    response = _checked(value, Response, "Response")
+    response.raw = value
+    return response
+
+
+def parse_page(value: Any) -> Page:
+    page = _checked(value, Page, "list")
+    for response, raw in zip(page.data, value["data"], strict=True):
+        response.raw = raw
+    return page
+
+
+def parse_event(value: Any) -> Event:
+    event = _checked(value, Event, "event")
+    if event.response:
+        event.response.raw = value["response"]
+    if event.type == "response.output_text.delta" and not isinstance(event.delta, str):
+        raise ProtocolError("The server sent a malformed event: its delta is not text.")
+    return event
+
+
+def check_id(response: Response, expected_id: str) -> Response:
+    if response.id != expected_id:
+        raise ProtocolError(f"The server was asked about {expected_id} but sent {response.id}.")
+    return response
+
+
+def _checked(value: Any, shape: type[T], what: str) -> T:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise ProtocolError(f"The server sent a malformed {what}: {error}.") from None
