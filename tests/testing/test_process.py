@@ -1,3 +1,4 @@
+import re
 import socket
 
 import psutil
@@ -47,10 +48,12 @@ def test_a_host_restarts_on_its_port_and_leaves_no_process_behind(tmp_path):
     wait_until(lambda: all(map(is_gone, pids)), "every process to end")
 
 
-def test_a_host_that_cannot_start_shows_its_log(tmp_path):
-    host = host_for(tmp_path, "raise ValueError('No shop today')")
+def test_a_host_that_cannot_start_shows_its_log_and_leaves_no_child(tmp_path):
+    host = host_for(tmp_path, AGENT + "raise ValueError('No shop today')", env={"GREETING": "Hi"})
     with pytest.raises(RuntimeError, match=r"(?s)before it was ready.*No shop today"), host:
         pass
+    child = int(re.search(r"^Hi (\d+)", host.log, re.MULTILINE)[1])
+    wait_until(lambda: is_gone(child), "the child to end")
 
 
 def test_a_host_that_never_gets_ready_is_killed(tmp_path):

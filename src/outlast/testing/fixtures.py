@@ -12,7 +12,7 @@ import pytest
 from outlast import testing
 
 if TYPE_CHECKING:
-    from outlast import Agent
+    from outlast import Agent, TurnResult
     from outlast.core.messages import ModelRequest
     from outlast.testing.script import Script
 
@@ -38,7 +38,7 @@ def scripted_model(monkeypatch: pytest.MonkeyPatch) -> Callable[..., testing.Scr
 
 
 @pytest.fixture
-def run_turn(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Any]:
+def run_turn(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., TurnResult]:
     """`run_turn(agent, message, deps=None, **options)` runs a turn and returns its result.
 
     The options are those of `Host.start`. A test's turns share one temporary database.
@@ -49,8 +49,8 @@ def run_turn(tmp_path_factory: pytest.TempPathFactory) -> Callable[..., Any]:
 
     database = tmp_path_factory.mktemp("outlast") / "turns.db"
 
-    def run(agent: Agent[Any], message: str, *, deps: Any = None, **options: Any) -> Any:
-        async def turn_result() -> Any:
+    def run(agent: Agent[Any], message: str, *, deps: Any = None, **options: Any) -> TurnResult:
+        async def turn_result() -> TurnResult:
             async with Host([agent], database=database, deps=deps) as host:
                 turn = await host.start(agent.name, message, **options)
                 return await turn.result()

@@ -4,7 +4,7 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -41,6 +41,7 @@ class HostProcess:
         self._cwd = cwd
         self._process: subprocess.Popen[bytes] | None = None
         self._descendants: list[psutil.Process] = []
+        self._earlier_pids = set(psutil.pids())
         self._cleanups = ExitStack()
         folder = Path(self._cleanups.enter_context(TemporaryDirectory(prefix="outlast-host-")))
         self._log_path = folder / "host.log"
@@ -123,7 +124,7 @@ class HostProcess:
         """Kill the host and the processes that it started, and remove its temporary files."""
         if self._process:
             self.kill()
-        for descendant in self._descendants:
+        for descendant in [*self._descendants, *self._orphans()]:
             with suppress(psutil.NoSuchProcess):  # psutil never signals a reused pid
                 descendant.kill()
         self._final_log = self.log
@@ -140,6 +141,15 @@ class HostProcess:
         if self.running:
             with suppress(psutil.NoSuchProcess):
                 self._descendants += psutil.Process(self.pid).children(recursive=True)
+
+    def _orphans(self) -> Iterator[psutil.Process]:
+        """If the host died by itself, its children are known only by writing to its log."""
+        log = str(self._log_path.resolve())
+        for pid in set(psutil.pids()) - self._earlier_pids:
+            with suppress(psutil.Error):
+                process = psutil.Process(pid)
+                if any(file.path == log and file.fd in (1, 2) for file in process.open_files()):
+                    yield process
 
     def _is_ready(self) -> bool:
         try:
