@@ -13,8 +13,12 @@ FORMAT = 1
 
 @cache
 def _scripts(dialect: Dialect) -> dict[int, str]:
-    files = sorted(Path(__file__).parent.glob(f"{dialect}/migrations/*.sql"))
-    return {int(file.name.partition("_")[0]): file.read_text("utf-8") for file in files}
+    """Files that share a number are one migration, in the order of their names."""
+    scripts: dict[int, str] = {}
+    for file in sorted(Path(__file__).parent.glob(f"{dialect}/migrations/*.sql")):
+        number = int(file.name.partition("_")[0])
+        scripts[number] = scripts.get(number, "") + file.read_text("utf-8")
+    return scripts
 
 
 def pending(dialect: Dialect, stored_format: int, name: str) -> list[tuple[int, str]]:

@@ -1,0 +1,51 @@
+"""Databases for every test, and the rule that CI skips nothing."""
+
+import os
+
+import pytest
+
+from tests.postgres import Cluster, find_binaries
+
+
+@pytest.fixture(scope="session")
+def postgres_cluster():
+    """One for each test process, so a test may stop, restart or kill it."""
+    binaries = find_binaries()
+    if binaries is None:
+        pytest.skip("needs PostgreSQL's initdb and postgres (Debian package: postgresql)")
+    with Cluster(binaries) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def postgres_url(postgres_cluster):
+    """A new, empty database."""
+    url = postgres_cluster.create_database()
+    yield url
+    postgres_cluster.start()  # in case the test left it stopped
+    postgres_cluster.drop_database(url)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def database(request, tmp_path):
+    """A `--database` value for each store in turn."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return str(tmp_path / "outlast.db")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _without_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _without_skips_in_ci((yield))
+
+
+def _without_skips_in_ci(report):
+    if os.environ.get("CI") and report.skipped and not hasattr(report, "wasxfail"):
+        report.outcome = "failed"
+        report.longrepr = f"No test may be skipped in CI. {report.longrepr[2]}"
+    return report
