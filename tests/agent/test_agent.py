@@ -124,3 +124,27 @@ Agent("shop", model="ollama:any", tools=[MCPServer("files", command=["files"])])
 print("mcp" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", program]) == b"False\n"
+
+
+def test_a_type_checker_knows_the_deps_the_workspace_and_a_tools_signature(tmp_path):
+    program = """
+from pathlib import Path
+from typing import Any, assert_type
+from outlast.agent import Agent, ToolContext, TurnEnd
+
+shop = Agent[bytes]("shop", model="ollama:any", instructions=lambda ctx: ctx.deps.hex())
+bare = Agent("bare", model="ollama:any")
+
+@shop.tool(idempotent=True)
+def count(ctx: ToolContext[bytes]) -> int:
+    assert_type((ctx.deps, ctx.workspace), tuple[bytes, Path])
+    return assert_type(count(ctx), int)
+
+@bare.on_turn_end
+def note(end: TurnEnd) -> None:
+    assert_type((end.deps, end.workspace), tuple[Any, Path])
+"""
+    (tmp_path / "shop.py").write_text(program)
+    mypy = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "shop.py"]
+    checked = subprocess.run(mypy, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout

@@ -132,9 +132,14 @@ async def test_a_stdio_server_that_died_while_idle_is_restarted_and_one_that_can
     shop,
 ):
     refund = await shop.refund("stdio")
-    await shop.kill()
+
+    async def kill():
+        await shop.kill()
+        await until(lambda: not refund._link._connection.usable)  # until then, a call is in doubt
+
+    await kill()
     assert await refund.run(context(order=1)) == "Refunded 1."
-    await shop.kill()
+    await kill()
     shop.command[1:] = ["-c", "pass"]
     with pytest.raises(ToolError, match="was not made"):
         await refund.run(context(order=2))

@@ -60,6 +60,23 @@ def test_the_schema_comes_from_the_hints_and_the_docstring_and_hides_the_context
     assert schema["additionalProperties"] is False
 
 
+@pytest.mark.parametrize(
+    ("parameters", "rest"),
+    [
+        ("Args:\n    to: Who.\n\n", "Warning:\n    Never on Sundays."),
+        ("Parameters\n----------\nto : str\n    Who.\n\n", "Notes\n-----\nNever on Sundays."),
+        (":param to: Who.\n:type to: str\n", ":returns: A receipt."),
+    ],
+)
+def test_the_model_is_told_the_whole_docstring_and_each_part_once(parameters, rest):
+    def send(to: str): ...
+
+    send.__doc__ = f"Send it.\n\n{parameters}{rest}"
+    spec = tool(send).spec
+    assert spec.description == f"Send it.\n\n{rest}"
+    assert spec.parameters["properties"]["to"]["description"] == "Who."
+
+
 def test_a_tool_is_still_a_function_for_the_users_own_tests():
     assert pay(2.5, count=2) == (2.5, 2)
     assert pay.__name__ == "pay"

@@ -44,6 +44,8 @@ class ToolContext(TurnContext[Deps]):
 
     idempotency_key: str  # the same for every run and probe of this call
     arguments: dict[str, Any]  # as the model wrote them
+    # Declared again in each subclass, or mypy would read it as Path | None.
+    workspace: _Workspace = field(default=_Workspace(), repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,3 +55,4 @@ class TurnEnd(TurnContext[Deps]):
     idempotency_key: str  # the same each time that this hook is run for this turn
     status: EndStatus
     output_text: str
+    workspace: _Workspace = field(default=_Workspace(), repr=False, compare=False)

@@ -16,6 +16,13 @@ from pydantic_core import ErrorDetails
 
 from outlast.agent.context import ToolContext, TurnContext
 
+PARAMETER_SECTIONS = re.compile(
+    r"^(?:Args|Arguments|Parameters|Params):\n(?: .*\n?|\n)*"  # Google
+    r"|^Parameters\n-+\n(?:(?!.+\n-+\n).+\n?|\n)*"  # NumPy
+    r"|^:(?:param|type) .*\n?(?: .*\n?)*",  # Sphinx
+    re.MULTILINE,
+)
+
 
 class _Untitled(GenerateJsonSchema):
     """A title only repeats the field's name, and costs tokens on every model call."""
@@ -133,8 +140,7 @@ def _is_mistyped(error: ErrorDetails) -> bool:
 
 def _read_docstring(function: Callable[..., Any]) -> tuple[str, dict[str, str]]:
     """The description of the function, and of each parameter."""
-    docstring = docstring_parser.parse(inspect.getdoc(function) or "")
-    description = (docstring.description or "").strip()
-    if docstring.returns and docstring.returns.description:
-        description += f"\n\nReturns: {docstring.returns.description}"
-    return description.strip(), {p.arg_name: p.description or "" for p in docstring.params}
+    text = inspect.getdoc(function) or ""
+    notes = {each.arg_name: each.description or "" for each in docstring_parser.parse(text).params}
+    # The parser's own description would drop sections such as "Warning:".
+    return (PARAMETER_SECTIONS.sub("", text) if notes else text).strip(), notes
