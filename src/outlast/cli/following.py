@@ -1,6 +1,6 @@
 """Attending a turn from the command line: Ctrl-C, approvals, cancelling, and the exit code."""
 
-import sys
+import os
 from typing import NoReturn
 
 import typer
@@ -14,7 +14,7 @@ from outlast.client import ClientError, HTTPError, Response, Turn
 def attend(session: Session, turn: Turn, *, cancels: bool = False, asks: bool = True) -> NoReturn:
     """Follow to the end, and on through approvals. Ctrl-C `cancels` the turn, or only detaches."""
     response = _follow(session, turn, cancels)
-    asks = asks and not session.as_json and sys.stdin.isatty() and sys.stderr.isatty()
+    asks = asks and not session.as_json and os.isatty(0) and os.isatty(2)
     while asks and response.status == "completed" and response.approval_requests:
         turn = session.client.decide(response, _ask(session, response))
         response = _follow(session, turn, cancels)

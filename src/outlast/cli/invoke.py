@@ -1,8 +1,6 @@
 """`outlast invoke`: send a message, or pick up the saved turn."""
 
 import os
-import stat
-import sys
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -11,7 +9,7 @@ import typer
 
 from outlast.cli import following, invocations
 from outlast.cli.endpoint import ApiKeyOption, EndpointOption, LocalOption
-from outlast.cli.output import fail, say, write, write_json
+from outlast.cli.output import ExitCode, fail, say, write, write_json
 from outlast.cli.render import as_json, summary
 from outlast.cli.session import JsonOption, Protocol, ProtocolOption, Session, connect
 from outlast.client import Busy, ClientError, HTTPError, StateError, Turn
@@ -142,9 +140,9 @@ def _leave(session: Session, turn: Turn) -> NoReturn:
     else:
         write(f"{turn.id}\n")
     say(summary(turn.response))
-    if turn.save_error:
-        say(f"Warning: {turn.save_error}")
     following.suggest_picking_up(session, turn)
+    if turn.save_error:  # a script must not go on to --resume an older turn
+        fail(str(turn.save_error), ExitCode.LOST)
     raise typer.Exit
 
 
@@ -175,7 +173,7 @@ def _agent_and_message(
         agent, message = first, _read(file)
     elif second is not None:
         agent, message = first, _read(None) if second == "-" else second
-    elif first is None and sys.stdin.isatty():
+    elif first is None and os.isatty(0):
         fail("There is no message. Give it as an argument, on stdin, or with --file.")
     elif first is None or first == "-":
         agent, message = None, _read(None)
@@ -189,8 +187,8 @@ def _agent_and_message(
 
 
 def _stdin_is_redirected() -> bool:
-    mode = os.fstat(0).st_mode
-    return stat.S_ISFIFO(mode) or stat.S_ISREG(mode)
+    stdin = Path("/dev/stdin")
+    return stdin.is_fifo() or stdin.is_file()
 
 
 def _is_agent(session: Session, word: str) -> bool:
