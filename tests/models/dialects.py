@@ -9,7 +9,7 @@ from openai.types.chat import ChatCompletionChunk
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 from openai.types.responses import ResponseStreamEvent
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
-from pydantic import TypeAdapter
+from pydantic import BaseModel, TypeAdapter
 
 from outlast.models import Anthropic, OpenAIChat, OpenAIResponses
 
@@ -27,6 +27,8 @@ def check_request(kind, body):
     adapter = validator(kind)  # held, since the SDKs' iterables are validated only when walked
 
     def walk(value: Any):
+        if isinstance(value, BaseModel):
+            return value.model_dump(exclude_unset=True)
         if isinstance(value, dict):
             return {key: walk(item) for key, item in value.items()}
         if hasattr(value, "__iter__") and not isinstance(value, str):

@@ -119,9 +119,9 @@ async def _start(response: aiohttp.ClientResponse) -> bytes:
 
 def _distrust_keep_alive(response: aiohttp.ClientResponse) -> None:
     """llama.cpp offers to keep a connection, then closes it just after a stream."""
-    connection = response.connection
-    if response.headers.get("server") == "llama.cpp" and connection and connection.protocol:
-        connection.protocol.force_close()
+    protocol = response.connection.protocol if response.connection else None
+    if protocol is not None and response.headers.get("server") == "llama.cpp":
+        protocol.force_close()
 
 
 async def _keep_connection(response: aiohttp.ClientResponse) -> None:

@@ -16,7 +16,7 @@ from typing import Any
 
 from outlast.core.messages import ModelRequest
 from outlast.core.parts import ModelError, Part
-from outlast.models.local.small import simplified
+from outlast.models.local.guided import guided
 from outlast.models.openai_chat import OpenAIChat
 
 _EXTRA = ("gguf", "huggingface_hub", "numpy", "xllamacpp")
@@ -34,7 +34,9 @@ class LocalModel:
     def __post_init__(self) -> None:
         self.name = f"local:{self.source}"
         self._child: _Child | None = None
-        self._chat = OpenAIChat(self.name, api_key=secrets.token_urlsafe())
+        self._chat = OpenAIChat(
+            self.name, api_key=secrets.token_urlsafe(), headers={"connection": "close"}
+        )
 
     async def open(self) -> None:
         """Downloads and loads the model, unless it is running already."""
@@ -50,9 +52,8 @@ class LocalModel:
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
         server = await self._serving()
         self._chat.base_url = server["url"]
-        if server["small"]:
-            request = simplified(request)
-        async with aclosing(self._chat.stream(request)) as parts:
+        call = self._chat.stream(request) if server["knows_tools"] else guided(self._chat, request)
+        async with aclosing(call) as parts:
             async for part in parts:
                 yield part
 

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-from outlast.models.local import small
 from outlast.models.local.weights import Unusable, locate
 
 _PARALLEL_CALLS = 4
@@ -27,9 +26,9 @@ def main() -> None:
     os.dup2(2, 1)
     try:
         weights = locate(orders["source"])
-        is_small = small.lacks_tools(_chat_template(weights))
-        server = _serve(weights, orders, small.TEMPLATE if is_small else "")
-        report = {"url": f"{server.listening_address}/v1", "small": is_small}
+        knows_tools = "tools" in _chat_template(weights)
+        server = _serve(weights, orders)
+        report = {"url": f"{server.listening_address}/v1", "knows_tools": knows_tools}
     except Unusable as error:
         report = {"error": str(error)}
     except Exception as error:
@@ -58,7 +57,7 @@ def _chat_template(weights: Path) -> str:
             return data.read(length).decode(errors="replace")
 
 
-def _serve(weights: Path, orders: dict[str, Any], template: str) -> Any:
+def _serve(weights: Path, orders: dict[str, Any]) -> Any:
     import psutil
     import xllamacpp
 
@@ -71,7 +70,6 @@ def _serve(weights: Path, orders: dict[str, Any], template: str) -> Any:
     params.offline = True
     params.verbosity = 1  # errors only
     params.use_jinja = True
-    params.chat_template = template
     params.n_ctx = orders["context_tokens"]
     params.n_parallel = _PARALLEL_CALLS
     params.kv_unified = True  # the calls share the window instead of getting a quarter each
