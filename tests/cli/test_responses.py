@@ -59,6 +59,11 @@ def test_an_empty_id_is_not_taken_for_the_saved_turn(server, outlast):
     assert (outlast("responses", "cancel", "").returncode, len(server.requests)) == (2, 1)
 
 
+def test_json_invents_no_status_for_a_turn_that_the_server_does_not_know(outlast):
+    result = outlast("responses", "follow", "r1", "--json")
+    assert (result.returncode, result.stdout) == (2, "")
+
+
 def test_list_prints_a_page_and_how_to_get_the_next(server, outlast):
     turns = [response("completed", id="r2"), response("failed", outlast={"resumable": True})]
     server.on("GET /responses", {"data": turns, "has_more": True})

@@ -68,7 +68,7 @@ def _cancel_on_interrupt(session: Session, turn: Turn) -> None:
         _report_cancel(session, session.client.cancel(turn.id))
     except ClientError as error:
         say(f"Disconnected, but the server did not confirm a cancel. {explain(error)}")
-        session.suggest("To check", "responses", "show", turn.id)
+        session.suggest("To try again", "responses", "cancel", turn.id)
 
 
 def _report_cancel(session: Session, response: Response) -> None:

@@ -29,9 +29,9 @@ class Screen:
             say(self._describe(update), dim=not isinstance(update, Superseded))
 
     def finish(self, response: Response) -> None:
-        if self._as_json:
+        if self._as_json and (response.raw or self._text):  # else the server never spoke of it
             write_json(as_json(response, self._text))
-        elif self.live or response.ended:  # in a file, what is resumed continues the same line
+        if self.live or response.ended:  # in a file, what is resumed continues the same line
             self._end_line()
 
     def _end_line(self) -> None:
