@@ -1,0 +1,43 @@
+"""The HTTP API's routes. They expect `request.state` to hold `caller` and `max_json_depth`."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from outlast.protocols.endpoints import Exchange, Handler
+from outlast.protocols.errors import problem
+from outlast.protocols.responses import routes as responses
+from outlast.runtime import Runtime
+
+ENDPOINTS = (*responses.ENDPOINTS,)
+
+# Without routes of their own these would pass for ids, and be answered 405.
+_NOT_OFFERED = ("/responses/compact", "/responses/input_tokens")
+
+
+def routes(runtime: Runtime) -> list[BaseRoute]:
+    handlers: dict[str, dict[str, Handler]] = defaultdict(dict)
+    for path in _NOT_OFFERED:
+        handlers[path]["POST"] = _not_offered
+    for endpoint in ENDPOINTS:
+        handlers[endpoint.path][endpoint.method] = endpoint.handler
+    return [_route(runtime, path, by_method) for path, by_method in handlers.items()]
+
+
+def _route(runtime: Runtime, path: str, by_method: Mapping[str, Handler]) -> Route:
+    async def serve(request: Request) -> Response:
+        handler = by_method["GET" if request.method == "HEAD" else request.method]
+        try:
+            return await handler(Exchange(runtime, request))
+        except ClientDisconnect:
+            return problem(400, "incomplete_body", "The body broke off. Send the request again.")
+
+    return Route(path, serve, methods=list(by_method))
+
+
+async def _not_offered(exchange: Exchange) -> Response:
+    message = "This host does not offer that. It trims a long history by itself."
+    return problem(404, "not_found", message)

@@ -1,0 +1,78 @@
+"""Reads what clients send, and names the field when it is wrong."""
+
+import json
+import re
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+
+from outlast.core.codec import mend
+from outlast.core.refusals import Refusal
+from outlast.protocols.errors import invalid, unsupported
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+# Ids reach the database as text, which cannot hold a NUL.
+Id = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]+$", max_length=500)]
+
+_MAX_COMPLAINT_CHARS = 300
+_PLACE = re.compile(r" - at `(?:key` in `)?\$\.?(.*)`$")
+_FIELD = re.compile(r"Object (contains unknown|missing required) field `(.*)`$", re.DOTALL)
+
+
+def parse_json(body: bytes, max_depth: int) -> Any:
+    """Half a surrogate pair, which JavaScript makes by cutting a string, becomes U+FFFD."""
+    try:
+        value = json.loads(body)
+        if _depth(value) > max_depth:
+            raise RecursionError
+        return json.loads(mend(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+    except RecursionError:
+        message = f"The body is nested more than {max_depth} levels deep. Flatten it."
+        raise Refusal("invalid", "too_deep", message) from None
+    except ValueError as error:
+        raise Refusal("invalid", "invalid_json", f"The body is not valid JSON: {error}.") from None
+
+
+def is_json_object(text: str) -> bool:
+    try:
+        return isinstance(msgspec.json.decode(text), dict)
+    except (msgspec.MsgspecError, RecursionError):
+        return False
+
+
+def checked(value: object, shape: type[T], *, at: str = "", strict: bool = True) -> T:
+    """A field of `value` that is null counts as left out. `at` is the place of `value`."""
+    if isinstance(value, dict):
+        value = {name: each for name, each in value.items() if each is not None}
+    try:
+        return msgspec.convert(value, shape, strict=strict)
+    except msgspec.ValidationError as error:
+        raise _refusal(str(error), at) from None
+
+
+def _refusal(complaint: str, at: str) -> Refusal:
+    place = _PLACE.search(complaint)
+    complaint = complaint[: place.start()] if place else complaint
+    field = _FIELD.match(complaint)
+    steps = (at, place and place[1], field and field[2])
+    param = ".".join(filter(None, steps))[:_MAX_COMPLAINT_CHARS]
+    if field and field[1] == "contains unknown":
+        return unsupported(param, "Leave it out.")
+    if field:
+        return invalid(param, f"'{param}' is missing. Add it.")
+    subject = f"'{param}'" if param else "The body"
+    return invalid(param or None, f"{subject} is not valid: {complaint[:_MAX_COMPLAINT_CHARS]}.")
+
+
+def _depth(value: object) -> int:
+    depth, level = 0, [value]
+    while containers := [each for each in level if isinstance(each, dict | list)]:
+        depth += 1
+        level = [
+            inner
+            for each in containers
+            for inner in (each.values() if isinstance(each, dict) else each)
+        ]
+    return depth

@@ -1,0 +1,144 @@
+"""Replies that wait on a turn. They notice a client that leaves, and know what reached it."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from dataclasses import dataclass
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from outlast.core.callers import Caller
+from outlast.core.refusals import Refusal
+from outlast.protocols.errors import error_event
+from outlast.runtime import Runtime
+from outlast.store import StoreUnavailable
+
+KEEP_ALIVE_S = 15
+CANCEL_PATIENCE_S = 5
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-store"),
+    (b"x-accel-buffering", b"no"),
+]
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """Tells the runtime what became of the reply to a create."""
+
+    runtime: Runtime
+    caller: Caller
+    turn_id: str
+    stored: bool = True
+
+    def delivered(self) -> None:
+        self.runtime.delivered(self.turn_id)
+
+    async def client_left(self) -> None:
+        if self.stored:
+            return
+        with contextlib.suppress(Refusal, StoreUnavailable):  # nobody is left to tell
+            if record := await self.runtime.env.store.turn(self.turn_id):
+                await self.runtime.cancel_own(self.caller, record)
+
+
+class AwaitedReply(Response):
+    """The reply to a create, in one piece, once `make` has it."""
+
+    def __init__(self, make: Callable[[], Awaitable[Response]], receipt: Receipt) -> None:
+        super().__init__()
+        self._make = make
+        self._receipt = receipt
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with _running(_departure(receive), self._make()) as (gone, making):
+            await asyncio.wait([gone, making], return_when=asyncio.FIRST_COMPLETED)
+            if not gone.done():
+                reply = making.result()
+                assert isinstance(reply, Response)
+                await _start(send, reply.status_code, reply.raw_headers)
+                await _write(send, bytes(reply.body))
+                await _write(send, b"")  # a server holds a write back until the last has drained
+            if gone.done():
+                await self._receipt.client_left()
+                return
+            self._receipt.delivered()
+            await _write(send, b"", more=False)
+
+
+class EventStream(Response):
+    """Server-sent events. A refusal ahead of the first chunk is an ordinary HTTP error."""
+
+    def __init__(self, chunks: AsyncGenerator[bytes, None], receipt: Receipt | None = None) -> None:
+        super().__init__()
+        self._chunks = chunks
+        self._receipt = receipt
+        self._started = False
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with (
+            _running(_departure(receive)) as (gone,),
+            _running(self._relay(send, gone)) as (relay,),
+        ):
+            while not (gone.done() or relay.done()):
+                done, _ = await asyncio.wait(
+                    [gone, relay], timeout=KEEP_ALIVE_S, return_when=asyncio.FIRST_COMPLETED
+                )
+                if self._started and not done:
+                    await _write(send, b": keep-alive\n\n")
+            whole = relay.done() and relay.result()
+            if not gone.done():
+                await _write(send, b"", more=False)
+        if self._receipt and not whole:
+            await self._receipt.client_left()
+
+    async def _relay(self, send: Send, gone: asyncio.Future[object]) -> bool:
+        """Returns whether the stream reached its end."""
+        async with contextlib.aclosing(self._chunks) as chunks:
+            first = await anext(chunks)
+            await _start(send, 200, _STREAM_HEADERS)
+            self._started = True
+            await _write(send, first)
+            if self._receipt and not gone.done():
+                self._receipt.delivered()
+            try:
+                async for chunk in chunks:
+                    if chunk:
+                        await _write(send, chunk)
+            except Refusal as error:
+                await _write(send, error_event(error))
+                return False
+        return True
+
+
+async def cancel_and_wait(runtime: Runtime, caller: Caller, turn_id: str) -> None:
+    """Returns when the turn has ended, or sooner if no worker is there to end it."""
+    await runtime.cancel(caller, turn_id)
+    with contextlib.suppress(TimeoutError, Refusal):
+        await asyncio.wait_for(runtime.outcome(turn_id), CANCEL_PATIENCE_S)
+
+
+@contextlib.asynccontextmanager
+async def _running(*work: Awaitable[object]) -> AsyncGenerator[list[asyncio.Future[object]], None]:
+    tasks = [asyncio.ensure_future(each) for each in work]
+    try:
+        yield tasks
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
+
+
+async def _departure(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass
+
+
+async def _start(send: Send, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+    await send({"type": "http.response.start", "status": status, "headers": list(headers)})
+
+
+async def _write(send: Send, data: bytes, *, more: bool = True) -> None:
+    await send({"type": "http.response.body", "body": data, "more_body": more})

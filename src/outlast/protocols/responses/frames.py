@@ -1,0 +1,42 @@
+"""Numbers a stream's events and spells them as server-sent events."""
+
+import msgspec
+
+_encode = msgspec.json.Encoder().encode
+
+
+class Frames:
+    """Events up to the cursor `after` are counted but never encoded. None keeps no events."""
+
+    def __init__(self, after: int | None) -> None:
+        self._after = float("inf") if after is None else after
+        self._number = 0
+        self._pending: list[bytes] = []
+
+    @property
+    def wanted(self) -> bool:
+        """Whether the next event will be kept."""
+        return self._number > self._after
+
+    def add(self, kind: str, **fields: object) -> None:
+        if self._number > self._after:
+            data = _encode({"type": kind, "sequence_number": self._number, **fields})
+            self._pending.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), data))
+        self._number += 1
+
+    def add_delta(self, template: bytes, text: str) -> None:
+        if self._number > self._after:
+            self._pending.append(template % (self._number, _encode(text)))
+        self._number += 1
+
+    def take(self) -> bytes:
+        chunk = b"".join(self._pending)
+        self._pending.clear()
+        return chunk
+
+
+def delta_template(kind: str, **fields: object) -> bytes:
+    """All that an item's deltas have in common, encoded once."""
+    name, shared = kind.encode(), _encode(fields)[1:-1].replace(b"%", b"%%")
+    data = b'{"type":"%b","sequence_number":%%d,%b,"delta":%%b}' % (name, shared)
+    return b"event: %b\ndata: %b\n\n" % (name, data)

@@ -1,0 +1,239 @@
+"""A request's items as a turn's input. Stateless clients send their whole history this way."""
+
+import json
+import mimetypes
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+
+from outlast.core import ids, results
+from outlast.core.callers import Caller
+from outlast.core.messages import (
+    Approval,
+    File,
+    Image,
+    Input,
+    Prompt,
+    ProviderWork,
+    Reply,
+    Text,
+    Thought,
+    ToolCall,
+    ToolResult,
+)
+from outlast.core.refusals import Refusal
+from outlast.protocols.bodies import Json, checked, is_json_object
+from outlast.protocols.errors import invalid, unsupported
+from outlast.protocols.responses import shapes
+from outlast.protocols.responses.items import PROVIDER_LABEL, input_items, turn_of_item
+from outlast.protocols.responses.projection import project
+from outlast.protocols.responses.shapes import InputItem, WholeItem
+from outlast.runtime import Runtime
+
+_REQUESTS = (shapes.McpApprovalRequest, shapes.FunctionCall)
+_ANSWERS = (shapes.McpApprovalResponse, shapes.FunctionCallOutput)
+
+
+def with_item_types(body: object, field: str) -> object:
+    """Messages and references may leave out their type, and any item may hold nulls."""
+    if isinstance(body, dict) and isinstance(body.get(field), list):
+        return body | {field: [_typed(item) for item in body[field]]}
+    return body
+
+
+def _typed(item: object) -> object:
+    if not isinstance(item, dict):
+        return item
+    fields = {name: value for name, value in item.items() if value is not None}
+    return {"type": "item_reference" if fields.keys() == {"id"} else "message"} | fields
+
+
+async def resolve(runtime: Runtime, caller: Caller, items: Sequence[InputItem]) -> list[WholeItem]:
+    """Replaces each reference with the stored item that it names."""
+    stored: dict[str, dict[str, Json]] = {}
+    whole: list[WholeItem] = []
+    for item in items:
+        if not isinstance(item, shapes.ItemReference):
+            whole.append(item)
+            continue
+        turn_id = turn_of_item(item.id)
+        if turn_id and turn_id not in stored:
+            stored[turn_id] = await _items_of(runtime, caller, turn_id)
+        # Each is taken once, or a small request could grow into a huge one.
+        if (found := stored.get(turn_id or "", {}).pop(item.id, None)) is None:
+            message = f"No stored item has the id {item.id[:100]!r}, or it is referred to twice."
+            raise Refusal("not_found", "not_found", f"{message} Send the item itself.")
+        whole.append(checked(found, WholeItem))  # type: ignore[arg-type]
+    return whole
+
+
+async def _items_of(runtime: Runtime, caller: Caller, turn_id: str) -> dict[str, Json]:
+    await runtime.record(caller, turn_id)
+    projection = project(await runtime.log(turn_id))
+    turn = projection.turn
+    given = [each.json for each in input_items(turn) if each.place not in turn.forgotten_inputs]
+    return {item["id"]: item for item in (*given, *projection.snapshot()["output"])}
+
+
+def continuation(items: list[WholeItem]) -> tuple[str | None, list[WholeItem]]:
+    """For a history that ends in an approval: the turn that it continues, and what is new since.
+
+    An approved call runs from the host's own record, so the host's history takes the place of the
+    client's. Any other history comes back as it is.
+    """
+    fresh = _fresh_approvals(items)
+    asker = ids.turn_of(_call_id(items[max(fresh)])) if fresh else None
+    last_said = _last(items, _is_said)
+    last_output = max(last_said, _last(items, lambda item: isinstance(item, _REQUESTS)))
+    if asker is None:
+        return None, items
+    new = [
+        item
+        for place, item in enumerate(items)
+        if place > last_output
+        or (
+            place > last_said
+            and isinstance(item, _ANSWERS)
+            and ids.turn_of(_call_id(item)) == asker
+        )
+    ]
+    # A turn that answered only some requests has asked for the others again.
+    later = (turn_of_item(item.id or "") for item in items if isinstance(item, shapes.McpCall))
+    return max((asker, *filter(None, later))), new
+
+
+def to_input(items: list[WholeItem], field: str, *, merge: bool) -> tuple[Input, ...]:
+    """`merge` puts what the model said in one step into one reply, as providers wrote it."""
+    fresh = _fresh_approvals(items)
+    denials = {
+        item.approval_request_id: item
+        for place, item in enumerate(items)
+        if isinstance(item, shapes.McpApprovalResponse) and not (item.approve or place in fresh)
+    }
+    given: list[Input] = []
+    for place, item in enumerate(items):
+        if place in fresh:
+            assert isinstance(item, shapes.McpApprovalResponse)
+            given.append(Approval(item.approval_request_id, item.approve, item.reason))
+        elif isinstance(item, shapes.McpApprovalRequest) and (denial := denials.get(item.id)):
+            given.append(Reply((ToolCall(item.id, item.name, _arguments(item.arguments)),)))
+            given.append(results.denied(item.id, denial.reason))
+        else:
+            given.extend(_converted(item, place, f"{field}[{place}]"))
+    return tuple(_merged(given) if merge else given)
+
+
+def _converted(item: WholeItem, place: int, at: str) -> Iterator[Input]:
+    """Approvals in a history yield nothing: the call that was approved follows them."""
+    match item:
+        case shapes.Message(role="assistant"):
+            if text := _only_text(item.content, f"{at}.content"):
+                yield Reply((Text(text),))
+        case shapes.Message(role=role) if role != "assistant":
+            parts = (
+                [shapes.InputText(item.content)] if isinstance(item.content, str) else item.content
+            )
+            content = (_part(part, f"{at}.content[{spot}]") for spot, part in enumerate(parts))
+            yield Prompt(tuple(content), role)
+        case shapes.ReasoningItem():
+            if text := "\n\n".join(part.text for part in item.content or item.summary):
+                yield Reply((Thought(text),))
+        case shapes.FunctionCall():
+            yield Reply((ToolCall(item.call_id, item.name, _arguments(item.arguments)),))
+        case shapes.FunctionCallOutput():
+            yield ToolResult(item.call_id, _only_text(item.output, f"{at}.output"))
+        case shapes.McpCall():
+            yield from _hosted_call(item, item.id or f"mcp_{place}")
+
+
+def _hosted_call(item: shapes.McpCall, call_id: str) -> Iterator[Input]:
+    error = item.error.get("content", item.error) if isinstance(item.error, dict) else item.error
+    said = error if error is None or isinstance(error, str) else json.dumps(error)
+    if item.server_label == PROVIDER_LABEL:
+        output = said or item.output or ""
+        yield Reply((ProviderWork(call_id, item.name, item.arguments, output, bool(said)),))
+        return
+    yield Reply((ToolCall(call_id, item.name, _arguments(item.arguments)),))
+    if said:
+        yield ToolResult(call_id, said, "error")
+    elif item.output is None and item.status != "completed":
+        yield results.unknown(call_id)
+    else:
+        yield ToolResult(call_id, item.output or "")
+
+
+def _part(part: shapes.Content, at: str) -> Text | Image | File:
+    match part:
+        case shapes.InputText() | shapes.OutputText():
+            return Text(part.text)
+        case shapes.RefusalText():
+            return Text(part.refusal)
+        case shapes.InputImage():
+            if bool(part.image_url) == bool(part.file_id):
+                raise invalid(at, f"'{at}' needs exactly one of image_url and file_id.")
+            return Image(part.image_url or None, part.file_id or None, part.detail)
+        case shapes.InputFile():
+            if sum(map(bool, (part.file_data, part.file_url, part.file_id))) != 1:
+                raise invalid(at, f"'{at}' needs exactly one of file_data, file_url and file_id.")
+            url = part.file_data or part.file_url or None
+            if part.file_data and not part.file_data.startswith("data:"):
+                media_type = mimetypes.guess_type(f"/{part.filename}")[0] or "application/pdf"
+                url = f"data:{media_type};base64,{part.file_data}"
+            return File(url, part.file_id or None, part.filename)
+
+
+def _only_text(content: str | list[shapes.Content], at: str) -> str:
+    if isinstance(content, str):
+        return content
+    texts = []
+    for spot, given in enumerate(content):
+        if not isinstance(part := _part(given, f"{at}[{spot}]"), Text):
+            raise unsupported(f"{at}[{spot}]", "Send images and files in a user's message.")
+        texts.append(part.text)
+    return "".join(texts)
+
+
+def _arguments(text: str) -> str:
+    """Providers refuse a history whose arguments are not a JSON object."""
+    return text if is_json_object(text) else "{}"
+
+
+def _merged(given: list[Input]) -> Iterator[Input]:
+    for is_reply, run in groupby(given, lambda each: isinstance(each, Reply)):
+        if is_reply:
+            yield Reply(tuple(p for each in run if isinstance(each, Reply) for p in each.content))
+        else:
+            yield from run
+
+
+def _fresh_approvals(items: list[WholeItem]) -> set[int]:
+    """The places of the approvals that the model has not gone on from. The rest are history."""
+    requests = [_call_id(item) for item in items if isinstance(item, _REQUESTS)]
+    asked = set(requests)
+    latest_asker = ids.turn_of(requests[-1]) if requests else None
+    return {
+        place
+        for place in range(_last(items, _is_said) + 1, len(items))
+        if isinstance(item := items[place], shapes.McpApprovalResponse)
+        and (_call_id(item) not in asked or ids.turn_of(_call_id(item)) == latest_asker)
+    }
+
+
+def _is_said(item: WholeItem) -> bool:
+    if isinstance(item, shapes.Message):
+        return item.role == "assistant"
+    return isinstance(item, shapes.ReasoningItem | shapes.McpCall)
+
+
+def _last(items: list[WholeItem], fits: Callable[[WholeItem], bool]) -> int:
+    return max((place for place, item in enumerate(items) if fits(item)), default=-1)
+
+
+def _call_id(item: WholeItem) -> str:
+    match item:
+        case shapes.McpApprovalRequest():
+            return item.id
+        case shapes.McpApprovalResponse():
+            return item.approval_request_id
+        case shapes.FunctionCall() | shapes.FunctionCallOutput():
+            return item.call_id
+    return ""

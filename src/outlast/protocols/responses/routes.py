@@ -1,0 +1,188 @@
+"""The endpoints under /responses and /models."""
+
+import contextlib
+from collections.abc import AsyncGenerator, Mapping
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from starlette.responses import Response
+
+from outlast.agent import Agent
+from outlast.core.commands import Resolution, Verified
+from outlast.core.fold import fold
+from outlast.core.records import Status
+from outlast.core.refusals import Refusal
+from outlast.protocols.bodies import Id, Json, checked
+from outlast.protocols.delivery import AwaitedReply, EventStream, Receipt, cancel_and_wait
+from outlast.protocols.endpoints import Endpoint, Exchange, json_reply
+from outlast.protocols.errors import invalid
+from outlast.protocols.paging import Paging, listing, page_of
+from outlast.protocols.responses import shapes
+from outlast.protocols.responses.creating import new_turn
+from outlast.protocols.responses.inputs import with_item_types
+from outlast.protocols.responses.items import input_items
+from outlast.protocols.responses.projection import Projection, project
+from outlast.runtime import Runtime
+
+
+class Retrieval(Struct):
+    stream: bool = False
+    starting_after: Annotated[int, Meta(ge=-1)] = -1
+    include: list[shapes.Include] = []
+
+
+class ResponsePaging(Paging, kw_only=True):
+    conversation: Id | None = None
+    status: Status | None = None
+
+
+class ItemPaging(Paging, kw_only=True):
+    include: list[shapes.Include] = []  # noqa: RUF012 - msgspec copies it
+
+
+async def create_response(exchange: Exchange) -> Response:
+    """Start a turn."""
+    runtime, said = exchange.runtime, await exchange.json()
+    body = checked(with_item_types(said, "input"), shapes.CreateResponse)
+    request = await new_turn(exchange, body, exchange.identity("responses", said))
+    turn_id = (await runtime.create(request)).turn_id
+    receipt = Receipt(runtime, exchange.caller, turn_id, body.store)
+    if body.stream:
+        return EventStream(_stream(runtime, turn_id, after=-1), receipt)
+
+    async def reply() -> Response:
+        read = _snapshot if body.background else _snapshot_at_rest
+        return json_reply(await read(runtime, turn_id))
+
+    return AwaitedReply(reply, receipt)
+
+
+async def retrieve_response(exchange: Exchange) -> Response:
+    """Get a turn as it stands, or replay and follow its stream."""
+    query = exchange.query(Retrieval)
+    record = await exchange.runtime.record(exchange.caller, exchange.path())
+    if query.stream:
+        return EventStream(_stream(exchange.runtime, record.id, query.starting_after))
+    return json_reply(await _snapshot(exchange.runtime, record.id))
+
+
+async def list_responses(exchange: Exchange) -> Response:
+    """List turns, newest first by default."""
+    runtime, query = exchange.runtime, exchange.query(ResponsePaging)
+    if query.conversation:
+        await runtime.conversations.get(exchange.caller, query.conversation)
+    records = await runtime.env.store.turns(
+        query.with_one_more,
+        owner=exchange.listed_owner,
+        conversation_id=query.conversation,
+        status=query.status,
+    )
+    data = []
+    for record in records[: query.limit]:
+        try:
+            data.append(await _snapshot(runtime, record.id))
+        except Refusal as refusal:
+            if refusal.kind != "not_found":  # erased since it was listed
+                raise
+    return json_reply(listing(data, has_more=len(records) > query.limit))
+
+
+async def cancel_response(exchange: Exchange) -> Response:
+    """Cancel a turn. One that has ended for good stays as it is."""
+    await cancel_and_wait(exchange.runtime, exchange.caller, exchange.path())
+    return json_reply(await _snapshot(exchange.runtime, exchange.path()))
+
+
+async def retry_response(exchange: Exchange) -> Response:
+    """Reopen a turn that has failed resumably."""
+    runtime, turn_id = exchange.runtime, exchange.path()
+    body = checked(await exchange.json(), shapes.RetryResponse)
+    length = await runtime.retry(
+        exchange.caller, turn_id, attempt=body.attempt, resolution=_resolution(body.resolution)
+    )
+    return json_reply(project((await runtime.log(turn_id))[:length]).snapshot())
+
+
+async def delete_response(exchange: Exchange) -> Response:
+    """Delete a turn, and cancel it if it is under way."""
+    await exchange.runtime.delete(exchange.caller, exchange.path())
+    return json_reply({"id": exchange.path(), "object": "response.deleted", "deleted": True})
+
+
+async def list_input_items(exchange: Exchange) -> Response:
+    """List what a turn was given."""
+    query = exchange.query(ItemPaging)
+    record = await exchange.runtime.record(exchange.caller, exchange.path())
+    turn = fold(await exchange.runtime.log(record.id))
+    kept = [each.json for each in input_items(turn) if each.place not in turn.forgotten_inputs]
+    return json_reply(page_of(kept, query))
+
+
+async def list_models(exchange: Exchange) -> Response:
+    """List the agents."""
+    return json_reply(listing([_model(agent) for agent in exchange.runtime.env.agents.values()]))
+
+
+async def retrieve_model(exchange: Exchange) -> Response:
+    """Get an agent."""
+    agents, name = exchange.runtime.env.agents, exchange.path()
+    if name not in agents:
+        message = f"There is no agent named {name[:100]!r}. This host has: {', '.join(agents)}."
+        raise Refusal("not_found", "model_not_found", message, param="model")
+    return json_reply(_model(agents[name]))
+
+
+async def _snapshot(runtime: Runtime, turn_id: str) -> Json:
+    return project(await runtime.log(turn_id)).snapshot()
+
+
+async def _snapshot_at_rest(runtime: Runtime, turn_id: str) -> Json:
+    projection = Projection()
+    async with contextlib.aclosing(runtime.follow(turn_id)) as batches:
+        async for batch in batches:
+            projection.read(batch)
+    return projection.snapshot()
+
+
+async def _stream(runtime: Runtime, turn_id: str, after: int) -> AsyncGenerator[bytes, None]:
+    projection = Projection(after)
+    async with contextlib.aclosing(runtime.follow(turn_id)) as batches:
+        async for batch in batches:
+            yield projection.read(batch)
+
+
+def _resolution(given: shapes.Choice | shapes.Resolutions) -> Resolution | Mapping[str, Resolution]:
+    match given:
+        case str():
+            return given
+        case shapes.Resolutions(result=str(result), calls=None):
+            return Verified(result)
+        case shapes.Resolutions(result=None, calls=dict(calls)):
+            return {
+                call_id: each if isinstance(each, str) else Verified(each.result)
+                for call_id, each in calls.items()
+            }
+    raise invalid("resolution", "'resolution' needs exactly one of result and calls.")
+
+
+def _model(agent: Agent[Any]) -> Json:
+    return {
+        "id": agent.name,
+        "object": "model",
+        "created": 0,
+        "owned_by": "outlast",
+        "outlast": {"description": agent.description, "workspace": agent.workspace},
+    }
+
+
+ENDPOINTS = (
+    Endpoint("POST", "/responses", create_response, "Response", shapes.CreateResponse),
+    Endpoint("GET", "/responses", list_responses, "Response[]", query=ResponsePaging),
+    Endpoint("GET", "/responses/{id}", retrieve_response, "Response", query=Retrieval),
+    Endpoint("DELETE", "/responses/{id}", delete_response, "Deleted"),
+    Endpoint("POST", "/responses/{id}/cancel", cancel_response, "Response"),
+    Endpoint("POST", "/responses/{id}/retry", retry_response, "Response", shapes.RetryResponse),
+    Endpoint("GET", "/responses/{id}/input_items", list_input_items, "Item[]", query=ItemPaging),
+    Endpoint("GET", "/models", list_models, "Model[]"),
+    Endpoint("GET", "/models/{id}", retrieve_model, "Model"),
+)

@@ -1,0 +1,248 @@
+"""What requests may hold. These types check bodies, and are their OpenAPI description too.
+
+An unknown field of a request is refused. Items are lenient, as clients send back whatever a server
+once gave them.
+"""
+
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+
+from outlast.core.commands import IfBusy
+from outlast.protocols.bodies import Id, Json
+
+Metadata = Annotated[
+    dict[Annotated[str, Meta(max_length=64)], Annotated[str, Meta(max_length=512)]],
+    Meta(max_length=16),
+]
+Count = Annotated[int, Meta(ge=1, le=2**31 - 1)]
+Penalty = Annotated[float, Meta(ge=-2, le=2)]
+Name = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]+$", max_length=128)]
+Label = Annotated[str, Meta(max_length=512)]
+# Both hold as it is: images are listed with their URLs, and no reasoning is encrypted for clients.
+Include = Literal["message.input_image.image_url", "reasoning.encrypted_content"]
+
+
+class Strict(Struct, forbid_unknown_fields=True):
+    pass
+
+
+# Content
+
+
+class InputText(Struct, tag="input_text"):
+    text: str
+
+
+class OutputText(Struct, tag="output_text"):
+    text: str
+
+
+class RefusalText(Struct, tag="refusal"):
+    refusal: str
+
+
+class InputImage(Struct, tag="input_image"):
+    image_url: str | None = None
+    file_id: str | None = None
+    detail: Literal["auto", "low", "high", "original"] | None = None
+
+
+class InputFile(Struct, tag="input_file"):
+    file_data: str | None = None
+    file_url: str | None = None
+    file_id: str | None = None
+    filename: str | None = None
+
+
+Content = InputText | OutputText | RefusalText | InputImage | InputFile
+
+
+class ReasoningText(Struct):
+    text: str
+
+
+# Items
+
+
+class Message(Struct, tag="message"):
+    """`type` may be left out."""
+
+    role: Literal["user", "assistant", "system", "developer"]
+    content: str | list[Content]
+    id: str | None = None
+
+
+class ReasoningItem(Struct, tag="reasoning"):
+    summary: list[ReasoningText] = []
+    content: list[ReasoningText] = []
+    id: str | None = None
+
+
+class FunctionCall(Struct, tag="function_call"):
+    call_id: Id
+    name: str
+    arguments: str
+
+
+class FunctionCallOutput(Struct, tag="function_call_output"):
+    call_id: Id
+    output: str | list[Content]
+
+
+class McpCall(Struct, tag="mcp_call"):
+    name: str
+    arguments: str = ""
+    id: Id | None = None
+    server_label: str = ""
+    status: str | None = None
+    output: str | None = None
+    error: Any = None
+
+
+class McpApprovalRequest(Struct, tag="mcp_approval_request"):
+    id: Id
+    name: str
+    arguments: str = ""
+
+
+class McpApprovalResponse(Struct, tag="mcp_approval_response"):
+    approval_request_id: Id
+    approve: bool
+    reason: str | None = None
+
+
+class ItemReference(Struct, tag="item_reference"):
+    id: Id
+
+
+WholeItem = (
+    Message
+    | ReasoningItem
+    | FunctionCall
+    | FunctionCallOutput
+    | McpCall
+    | McpApprovalRequest
+    | McpApprovalResponse
+)
+InputItem = WholeItem | ItemReference
+
+
+# Settings
+
+
+class FunctionTool(Strict, kw_only=True):
+    """A tool that the client runs."""
+
+    type: Literal["function"]
+    name: Name
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+
+
+class ToolChoice(Strict):
+    type: Literal["function", "mcp"]
+    name: Name
+    server_label: str | None = None
+
+
+class TextFormat(Strict, tag="text"):
+    pass
+
+
+class JsonObjectFormat(Strict, tag="json_object"):
+    pass
+
+
+class JsonSchemaFormat(Strict, tag="json_schema"):
+    schema: Json
+    name: str = "answer"
+    description: str | None = None
+    strict: bool | None = None
+
+
+class TextSettings(Strict):
+    format: TextFormat | JsonObjectFormat | JsonSchemaFormat | None = None
+    verbosity: Literal["low", "medium", "high"] | None = None
+
+
+class ReasoningSettings(Strict):
+    effort: Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"] | None = None
+    summary: Literal["auto", "concise", "detailed"] | None = None
+
+
+class StreamOptions(Strict):
+    include_obfuscation: bool | None = None
+
+
+class ConversationRef(Strict):
+    id: Id
+
+
+# Requests
+
+
+class CreateResponse(Strict, kw_only=True):
+    model: Annotated[str | None, Meta(description="The agent's name.")] = None
+    input: str | list[InputItem]
+    instructions: str | None = None
+    conversation: Id | ConversationRef | None = None
+    previous_response_id: Id | None = None
+    if_busy: IfBusy = "reject"
+    background: bool = False
+    stream: bool = False
+    store: bool = True
+    metadata: Metadata = {}
+    tools: list[FunctionTool] = []
+    tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
+    parallel_tool_calls: bool | None = None
+    text: TextSettings | None = None
+    reasoning: ReasoningSettings | None = None
+    temperature: Annotated[float, Meta(ge=0, le=2)] | None = None
+    top_p: Annotated[float, Meta(ge=0, le=1)] | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    max_output_tokens: Count | None = None
+    token_budget: Annotated[Count | None, Meta(description="Input plus output tokens.")] = None
+    user: Label | None = None
+    safety_identifier: Label | None = None
+    prompt_cache_key: Label | None = None
+    # For these, only the values that describe what the host does anyway.
+    include: list[Include] = []
+    truncation: Literal["auto"] = "auto"
+    service_tier: Literal["auto", "default"] = "auto"
+    top_logprobs: Literal[0] = 0
+    stream_options: StreamOptions | None = None
+
+
+Choice = Literal["continue", "rerun"]
+
+
+class VerifiedResult(Strict):
+    result: str
+
+
+class Resolutions(Strict):
+    """Either the result of the one unknown call, or a resolution for each call by its id."""
+
+    result: str | None = None
+    calls: dict[str, Choice | VerifiedResult] | None = None
+
+
+class RetryResponse(Strict):
+    attempt: Count | None = None
+    resolution: Choice | Resolutions = "continue"
+
+
+class CreateConversation(Strict):
+    items: list[InputItem] = []
+    metadata: Metadata = {}
+
+
+class UpdateConversation(Strict):
+    metadata: Metadata = {}
+
+
+class AddItems(Strict):
+    items: Annotated[list[InputItem], Meta(min_length=1)]
