@@ -18,8 +18,9 @@ class Caller(Value):
     name: str | None = None  # the person or key, where an owner has several
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.owner, str) and self.owner and self.owner.isprintable()):
-            raise ValueError(f"A caller's owner must be printable text, not {self.owner!r}.")
+        owner = self.owner
+        if not (isinstance(owner, str) and 0 < len(owner) <= 200 and owner.isprintable()):
+            raise ValueError(f"An owner must be 1 to 200 printable characters, not {owner!r}.")
         if unknown := [name for name in self.permissions if name not in PERMISSIONS]:
             raise ValueError(f"Unknown permissions {unknown}. Choose from {list(PERMISSIONS)}.")
 

@@ -174,10 +174,10 @@ def restore(conversation: Conversation, turn: Turn, now: int) -> Transition:
     return t
 
 
-def finish_job(conversation: Conversation, job: Job, now: int) -> Transition:
+def finish_job(conversation: Conversation, job: Job, error: str | None, now: int) -> Transition:
     t = Transition(conversation, now)
     if conversation.checkpointing == job.id:
-        _set(t, checkpointing=None)
+        _set(t, checkpointing=None, workspace_error=error)
     return _start_next(t)
 
 

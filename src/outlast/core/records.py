@@ -39,6 +39,7 @@ class Conversation(Value, kw_only=True):
     phase: Phase = "idle"
     stop: Stop | None = None
     checkpointing: str | None = None  # the job on the workspace that the next turn waits for
+    workspace_error: str | None = None  # why the latest such job was given up
     queue: tuple[Queued, ...] = ()
     agent: str = ""  # of the latest turn that was accepted
     title: str = ""  # the start of the first message

@@ -50,8 +50,10 @@ class Checkpoints:
         while True:
             conversation = await self._settled(caller, turn.created.conversation_id)
             if await self._ledger.commit(commands.restore(conversation, turn, self._env.now())):
-                await self._settled(caller, conversation.id)
-                return checkpoint
+                break
+        if error := (await self._settled(caller, conversation.id)).workspace_error:
+            raise Refusal("conflict", "restore_failed", f"The workspace was not restored. {error}")
+        return checkpoint
 
     async def _settled(self, caller: Caller, conversation_id: str) -> Conversation:
         """A client hears of an ending a moment before its checkpoint is made, so wait for that."""
@@ -70,4 +72,4 @@ class Checkpoints:
 
 
 def _none(why: str) -> Refusal:
-    return Refusal("not_found", "no_checkpoint", f"There is no such checkpoint. {why}")
+    return Refusal("not_found", "checkpoint_not_found", f"There is no such checkpoint. {why}")

@@ -1,6 +1,7 @@
 """Does the jobs that endings record, at least once each: checkpoints, hooks and webhooks."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
@@ -8,6 +9,7 @@ from pathlib import Path
 from outlast.agent import TurnEnd, call_user_code
 from outlast.core import commands
 from outlast.core.records import Job
+from outlast.core.refusals import Refusal
 from outlast.runtime.environment import Environment
 from outlast.runtime.ledger import Ledger
 from outlast.runtime.tasks import Chore, Tasks
@@ -51,33 +53,36 @@ class Jobs:
 
     async def _run(self, job: Job) -> None:
         try:
-            if await self._try(job):
-                await self._finish(job)
-            else:
-                delay_s = min(2 ** (job.tries - 1), LONGEST_DELAY_S)
-                await self._env.store.postpone_jobs([job.id], delay_s * 1000)
-        except StoreUnavailable:
-            pass  # it falls due again by itself
+            with contextlib.suppress(StoreUnavailable):  # the job falls due again by itself
+                await self._try(job)
         finally:
             if len(self._running) == MAX_RUNNING:
                 self.claiming.wake()
             del self._running[job.id]
 
-    async def _try(self, job: Job) -> bool:
-        """False if it should be tried again."""
-        kind, extra = job.follow_up.kind, {"turn": job.turn_id}
-        if job.tries > MAX_TRIES[kind]:
-            log.error("Job %s is given up after %d tries.", job.id, MAX_TRIES[kind], extra=extra)
-            return True
+    async def _try(self, job: Job) -> None:
+        given_up, extra = None, {"turn": job.turn_id}
         try:
-            async with asyncio.timeout(TIMEOUT_S):
-                await self._do(job)
+            if job.tries > MAX_TRIES[job.follow_up.kind]:
+                given_up = f"It failed {job.tries - 1} times. See the host's log."
+            else:
+                async with asyncio.timeout(TIMEOUT_S):
+                    await self._do(job)
         except StoreUnavailable:
             raise
-        except Exception:
-            log.warning("Job %s failed on try %d.", job.id, job.tries, exc_info=True, extra=extra)
-            return False
-        return True
+        except Exception as error:
+            if not (job.follow_up.kind == "restore" and isinstance(error, Refusal)):
+                log.warning("Job %s failed, try %d.", job.id, job.tries, exc_info=True, extra=extra)
+                delay_s = min(2 ** (job.tries - 1), LONGEST_DELAY_S)
+                await self._env.store.postpone_jobs([job.id], delay_s * 1000)
+                return
+            given_up = error.message
+        if given_up:
+            log.error("Job %s is given up. %s", job.id, given_up, extra=extra)
+        while conversation := await self._env.store.conversation(job.conversation_id):
+            transition = commands.finish_job(conversation, job, given_up, self._env.now())
+            if await self._ledger.commit(transition, finished_job=job.id):
+                return
 
     async def _do(self, job: Job) -> None:
         agent, workspaces = self._env.agents[job.agent], self._env.workspaces
@@ -116,9 +121,3 @@ class Jobs:
         parent = await store.turn(record.parent_id) if record and record.parent_id else None
         origin = (parent.conversation_id, parent.id) if parent else None
         return await workspaces.prepare(job.conversation_id, origin)
-
-    async def _finish(self, job: Job) -> None:
-        while conversation := await self._env.store.conversation(job.conversation_id):
-            transition = commands.finish_job(conversation, job, self._env.now())
-            if await self._ledger.commit(transition, finished_job=job.id):
-                return
