@@ -138,7 +138,8 @@ def _as_arrays(leases: Sequence[Lease]) -> tuple[list[str], list[int]]:
 
 def _locks(changes: list[batches.ChangeRows], turn_ids: set[str]) -> list[list[str]]:
     """What a batch must lock first: names, turns, the conversations to be hidden, and jobs."""
-    names, turns, hidden, jobs = set(), set(turn_ids), set(), set()
+    jobs: set[str] = set()
+    names, turns, hidden = set(), set(turn_ids), set()
     for change in changes:
         names.add(change.conversation["id"])
         names.update(reservation["name"] for reservation in change.reservations)

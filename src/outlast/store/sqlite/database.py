@@ -1,4 +1,4 @@
-"""The store's SQL on one SQLite connection: synchronous, with no thread, file or clock of its own."""
+"""The store's SQL on one SQLite connection: synchronous, with no thread or clock of its own."""
 
 import re
 import sqlite3

@@ -1,0 +1,72 @@
+"""`outlast db`: migrate a database, or copy a SQLite one to PostgreSQL."""
+
+import asyncio
+from typing import Annotated
+
+import typer
+
+from outlast.cli.output import fail, say
+from outlast.store import StoreError, open_store
+from outlast.store.migrations import FORMAT
+from outlast.store.opening import postgres_url, sqlite_path
+
+app = typer.Typer(help="Look after the database.")
+
+Database = Annotated[
+    str,
+    typer.Option(
+        envvar="OUTLAST_DATABASE",
+        metavar="FILE_OR_URL",
+        help="A SQLite file or a postgresql:// URL.",
+    ),
+]
+
+
+@app.command()
+def migrate(database: Database = "outlast.db") -> None:
+    """Create the database's tables, or bring them up to this release's format.
+
+    A host does the same when it starts.
+    """
+
+    async def open_and_close() -> None:
+        store = open_store(database)
+        await store.open()
+        await store.close()
+
+    try:
+        asyncio.run(open_and_close())
+    except StoreError as error:
+        fail(str(error))
+    say(f"The database is at format {FORMAT}.")
+
+
+@app.command()
+def copy(
+    target: Annotated[
+        str, typer.Argument(metavar="URL", help="The postgresql:// URL of an empty database.")
+    ],
+    database: Database = "outlast.db",
+) -> None:
+    """Copy everything in a SQLite database to PostgreSQL, and verify it.
+
+    Stop the host first. If the copy is interrupted, nothing is kept: run it again.
+    """
+    try:
+        url = postgres_url(target)
+        if url is None:
+            fail("The target must be a URL like postgresql://USER@HOST/DATABASE.")
+        if postgres_url(database):
+            fail("The source must be a SQLite file. Name it with --database.")
+
+        from outlast.store import copying
+
+        copied = asyncio.run(copying.copy(sqlite_path(database), url, _report))
+    except StoreError as error:
+        fail(str(error))
+    outcome = "Copied and verified." if copied else "The target already holds exactly this data."
+    say(f"{outcome} Start the host with the target as its --database.")
+
+
+def _report(table: str, rows: int) -> None:
+    say(f"{table}: {rows:,}", dim=True)

@@ -1,0 +1,108 @@
+"""No query reads more of a database as it grows. The tests count work, never time."""
+
+import re
+
+from outlast.store import Append, Delivered, Lease, Page, Reservation, TurnUpdate
+from outlast.store.sqlite.memory import MemoryStore, memory_database
+from tests.store.records import add_ended, edit, job, running, until
+
+PARTIAL_INDEXES = {"turns_queued", "turns_in_progress", "conversations_vacant"}
+
+
+def history(count):
+    """SQL for that many finished turns. Half of them are deleted, but still have a child."""
+    each = f"""WITH RECURSIVE each (n) AS (
+        SELECT 1 UNION ALL SELECT n + 1 FROM each WHERE n < {count}
+    )"""
+    return f"""
+        INSERT INTO conversations
+            (id, owner, version, updated_at, phase, head, named, hidden, stopping, record)
+        {each} SELECT 'old-' || n, 'old', 1, 1000 + n, 'idle', 'old-' || n, FALSE, n % 2 = 0, FALSE,
+            '{{"id":"old","owner":"old","created_at":1,"updated_at":1}}' FROM each;
+        INSERT INTO turns (id, conversation_id, owner, agent, format, created_at, parent_id, status,
+            ended_at, hidden, erase_at, held_until, fingerprint)
+        {each} SELECT 'old-' || n, 'old-' || n, 'old', 'shop', 1, n,
+            CASE WHEN n % 2 = 1 THEN 'old-' || (n + 1) END, 'completed', 1000 + n, n % 2 = 0,
+            CASE WHEN n % 2 = 0 THEN 0 END, 86400000, 'same' FROM each;
+        INSERT INTO events SELECT number, 0, 0, 'x' FROM turns WHERE owner = 'old';
+        INSERT INTO reservations SELECT id, id, '' FROM turns WHERE owner = 'old';
+        INSERT INTO receipts (change_id, applied_at) SELECT id, 0 FROM turns WHERE owner = 'old';
+    """
+
+
+async def use_everything(store):
+    await store.commit([running(lease_ms=0, jobs=(job(),), reservations=(Reservation("r", "t"),))])
+    await store.commit([Append("t", 1, (b"x",), 1), Append("old-1", 0, (b"y",)), Delivered("t")])
+    await store.backlog()
+    await store.renew(await store.claim(["shop"], 5, 0), 0)
+    await store.release([Lease("t", 2)])
+    await store.claim_jobs(["shop"], 5, 0)
+    await store.postpone_jobs(["j"], 0)
+    await store.turn("t"), await store.events("t"), await store.lengths(["t"])
+    await store.lineage("old-1"), await store.reservation("r")
+    await store.undelivered("same", 10**9)
+    for page in (Page(limit=5), Page(limit=5, after="old-3", order="asc"), Page(after="old-101")):
+        for owner in (None, "old", "nobody"):
+            for status in (None, "completed", "failed"):
+                await store.turns(page, owner=owner, status=status)
+                await store.turns(page, owner=owner, status=status, conversation_id="old-1")
+            for phases in ((), ("failed", "awaiting")):
+                await store.conversations(page, owner=owner, phases=phases)
+    ending = TurnUpdate("t", "failed", ended_at=1)
+    await edit(store, "c-t", {"hidden": True}, updates=(ending,), finished_job="j")
+    await add_ended(store, "aged")
+    assert await store.expire(10**9, 3) == 3
+    assert await store.erase(1, 5) >= 5
+
+
+async def test_sqlite_does_the_same_work_with_few_turns_or_many():
+    async def steps(count):
+        database, taken = memory_database(lambda: 0), []
+        database.connection.executescript(history(count))
+        database.connection.set_progress_handler(lambda: taken.append(None), 1)
+        await use_everything(MemoryStore(database))
+        return len(taken)
+
+    assert await steps(20_000) < await steps(200) + 2000
+
+
+async def test_no_sqlite_plan_scans_a_table_that_grows():
+    database, statements = memory_database(lambda: 0), []
+    database.connection.executescript(history(200))
+    database.connection.set_trace_callback(statements.append)
+    database.free_leases()
+    await use_everything(MemoryStore(database))
+    database.connection.set_trace_callback(None)
+    assert len(statements) > 100
+    for statement in statements:
+        for *_, step in database.connection.execute(f"EXPLAIN QUERY PLAN {statement}"):
+            if re.match(r"SCAN (turns|child|conversations|events|reservations)\b", step):
+                assert step.split()[-1] in PARTIAL_INDEXES, statement
+
+
+async def test_postgresql_reads_few_rows_of_a_large_database(
+    postgres_cluster, postgres_url, opened
+):
+    def sql(statement):
+        return postgres_cluster.sql(f"SET search_path = outlast; {statement}", postgres_url)
+
+    def others_have_left():  # a session reports its counts as it ends
+        here = "datname = current_database() AND backend_type = 'client backend'"
+        return sql(f"SELECT count(*) FROM pg_stat_activity WHERE {here}") == "1"
+
+    await (await opened(postgres_url)).close()
+    sql(history(20_000))
+    await until(others_have_left)
+    for statistics in ("SELECT", "ANALYZE"):  # first with none
+        sql(statistics)
+        sql("SELECT pg_stat_reset()")
+        store = await opened(postgres_url)
+        await use_everything(store)
+        await store.close()
+        await until(others_have_left)
+        read = sql(
+            """SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables)
+            + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes)"""
+        )
+        indexes = "SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes"
+        assert 100 < int(read) < 3000, sql(indexes)
