@@ -138,3 +138,10 @@ async def test_signatures_on_reasoning_and_on_calls_go_back_whole(provider, mode
     assert reply["reasoning"] == "Hm"
     assert reply["reasoning_details"] == [detail | {"text": "Hm", "signature": "SEAL"}]
     assert reply["tool_calls"][0]["extra_content"] == extra
+
+
+def test_gemini_is_told_that_another_models_call_has_no_signature():
+    request = ModelRequest(messages=(Reply((ToolCall("c", "f", "{}"),)), ToolResult("c", "")))
+    for host, told in [("generativelanguage.googleapis.com", True), ("api.openai.com", False)]:
+        body = OpenAIChat("m")._body(request, f"openai-chat:m@{host}")
+        assert ("skip_thought_signature_validator" in str(body)) == told

@@ -3,14 +3,66 @@
 from collections.abc import AsyncIterator, Callable
 from typing import Protocol
 
-from outlast.core.messages import ModelRequest
-from outlast.core.parts import Part
+from outlast.core.messages import (
+    File,
+    Image,
+    ModelRequest,
+    NamedTool,
+    Opaque,
+    OutputFormat,
+    Prompt,
+    ProviderWork,
+    Reply,
+    Text,
+    Thought,
+    ToolCall,
+    ToolResult,
+    ToolSpec,
+)
+from outlast.core.parts import (
+    CallFragment,
+    Finish,
+    ModelError,
+    Part,
+    Reasoning,
+    ReasoningEnd,
+    Usage,
+)
 from outlast.models.anthropic import Anthropic
 from outlast.models.local import LocalModel
 from outlast.models.openai_chat import Ollama, OpenAIChat
 from outlast.models.openai_responses import OpenAIResponses
 
-__all__ = ["Anthropic", "LocalModel", "Model", "Ollama", "OpenAIChat", "OpenAIResponses", "resolve"]
+__all__ = [
+    "Anthropic",
+    "CallFragment",
+    "File",
+    "Finish",
+    "Image",
+    "LocalModel",
+    "Model",
+    "ModelError",
+    "ModelRequest",
+    "NamedTool",
+    "Ollama",
+    "Opaque",
+    "OpenAIChat",
+    "OpenAIResponses",
+    "OutputFormat",
+    "Part",
+    "Prompt",
+    "ProviderWork",
+    "Reasoning",
+    "ReasoningEnd",
+    "Reply",
+    "Text",
+    "Thought",
+    "ToolCall",
+    "ToolResult",
+    "ToolSpec",
+    "Usage",
+    "resolve",
+]
 
 
 class Model(Protocol):

@@ -23,6 +23,8 @@ from outlast.models.remote import RemoteModel
 from outlast.models.wire import Json, Reader, own, present, stand_in, wire_id
 
 _API = "Chat Completions"
+_GEMINI_HOST = "@generativelanguage.googleapis.com"
+_GEMINI_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 
 
 @dataclass(eq=False, kw_only=True)
@@ -151,6 +153,8 @@ def _reply(reply: Reply, origin: str) -> list[Json]:
                     reasoning.setdefault("reasoning_details", []).extend(details)
     if not text and not calls:
         return []
+    if calls and origin.endswith(_GEMINI_HOST):  # it refuses another model's calls without this
+        calls[0].setdefault("extra_content", _GEMINI_UNSIGNED)
     return [
         {"role": "assistant", "content": text or None, **present(tool_calls=calls or None)}
         | reasoning

@@ -16,7 +16,7 @@ from typing import Any
 
 from outlast.core.messages import ModelRequest
 from outlast.core.parts import ModelError, Part
-from outlast.models.local.guided import guided
+from outlast.models.local.guided import guided_stream
 from outlast.models.openai_chat import OpenAIChat
 
 _EXTRA = ("gguf", "huggingface_hub", "numpy", "xllamacpp")
@@ -52,7 +52,11 @@ class LocalModel:
     async def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
         server = await self._serving()
         self._chat.base_url = server["url"]
-        call = self._chat.stream(request) if server["knows_tools"] else guided(self._chat, request)
+        call = (
+            self._chat.stream(request)
+            if server["knows_tools"]
+            else guided_stream(self._chat, request)
+        )
         async with aclosing(call) as parts:
             async for part in parts:
                 yield part

@@ -31,6 +31,7 @@ _NO_TOOL = ToolSpec("chat", "Anything else: greetings, thanks and general questi
 _SMALL_TALK = ("Thank you.", "How much is 3 times 5?")
 _REWORDINGS = (
     ("name: Ada, city: Paris, age: 36", "Ada lives in Paris and is 36 years old."),
+    ("booking: 4, status: paid, starts: Monday", "Booking 4 is paid, and starts on Monday."),
     ("Sent 2 letters to Bob.", "I sent 2 letters to Bob."),
     ("There is no room 12.", "I am sorry, there is no room 12."),
 )
@@ -38,7 +39,7 @@ _MAX_ARGUMENT_TOKENS = 512
 _UNQUOTE = str.maketrans("", "", '{}"')
 
 
-async def guided(chat: OpenAIChat, request: ModelRequest) -> AsyncGenerator[Part, None]:
+async def guided_stream(chat: OpenAIChat, request: ModelRequest) -> AsyncGenerator[Part, None]:
     if request.settings.temperature is None:
         request = replace(request, settings=replace(request.settings, temperature=0))
     results = list(takewhile(lambda m: isinstance(m, ToolResult), reversed(request.messages)))
