@@ -26,6 +26,11 @@ class Identity(msgspec.Struct, frozen=True, kw_only=True):
         return hashlib.sha256(ascii(texts).encode()).hexdigest()
 
 
+def key_name(caller: Caller, idempotency_key: str) -> str:
+    """The reservation that holds a key. Each owner has keys of their own."""
+    return "key:" + Identity.digest_of(caller.owner, idempotency_key)
+
+
 class Repeats:
     """The searches for one request."""
 
@@ -37,7 +42,7 @@ class Repeats:
         self._identity = identity
         self._key = self.fingerprint = None
         if identity.idempotency_key is not None:
-            self._key = "key:" + Identity.digest_of(caller.owner, identity.idempotency_key)
+            self._key = key_name(caller, identity.idempotency_key)
         else:
             who = msgspec.json.encode(caller, order="sorted").decode()
             self.fingerprint = Identity.digest_of(who, identity.digest)

@@ -19,6 +19,7 @@ from outlast.runtime.feeds import shutting_down
 from outlast.runtime.housekeeping import Housekeeping
 from outlast.runtime.jobs import Jobs, Webhook
 from outlast.runtime.ledger import Ledger
+from outlast.runtime.repeats import key_name
 from outlast.runtime.scheduler import LET_GO_S, Scheduler
 from outlast.runtime.tasks import Chore, Tasks
 from outlast.store import Change, Delivered, Notice, StoreUnavailable, TurnRecord, TurnUpdate
@@ -156,6 +157,11 @@ class Runtime:
 
     async def record(self, caller: Caller, turn_id: str) -> TurnRecord:
         return await self._ledger.record(caller, turn_id)
+
+    async def created_under(self, caller: Caller, idempotency_key: str) -> str | None:
+        """The id of the turn that the caller's owner created with this key."""
+        taken = await self.env.store.reservation(key_name(caller, idempotency_key))
+        return taken.turn_id if taken else None
 
     async def log(self, turn_id: str) -> list[Event]:
         return await self._ledger.log(turn_id)
