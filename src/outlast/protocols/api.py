@@ -7,13 +7,22 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
 
-from outlast.protocols.endpoints import Exchange, Handler
+from outlast.protocols import checkpoints, invocations
+from outlast.protocols.endpoints import Exchange, Handler, json_reply
 from outlast.protocols.errors import problem
+from outlast.protocols.openapi import describe
+from outlast.protocols.responses import conversations
 from outlast.protocols.responses import routes as responses
 from outlast.runtime import Runtime
 
-ENDPOINTS = (*responses.ENDPOINTS,)
+ENDPOINTS = (
+    *responses.ENDPOINTS,
+    *conversations.ENDPOINTS,
+    *checkpoints.ENDPOINTS,
+    *invocations.ENDPOINTS,
+)
 
+_DESCRIPTIONS = ("/openapi.json", "/invocations/docs/openapi.json")  # Foundry asks for the second
 # Without routes of their own these would pass for ids, and be answered 405.
 _NOT_OFFERED = ("/responses/compact", "/responses/input_tokens")
 
@@ -22,6 +31,8 @@ def routes(runtime: Runtime) -> list[BaseRoute]:
     handlers: dict[str, dict[str, Handler]] = defaultdict(dict)
     for path in _NOT_OFFERED:
         handlers[path]["POST"] = _not_offered
+    for path in _DESCRIPTIONS:
+        handlers[path]["GET"] = _description
     for endpoint in ENDPOINTS:
         handlers[endpoint.path][endpoint.method] = endpoint.handler
     return [_route(runtime, path, by_method) for path, by_method in handlers.items()]
@@ -36,6 +47,13 @@ def _route(runtime: Runtime, path: str, by_method: Mapping[str, Handler]) -> Rou
             return problem(400, "incomplete_body", "The body broke off. Send the request again.")
 
     return Route(path, serve, methods=list(by_method))
+
+
+async def _description(exchange: Exchange) -> Response:
+    """Its base URL is this one's, wherever the app is mounted."""
+    url = exchange.request.url.path
+    base = url.removesuffix(_DESCRIPTIONS[1]).removesuffix(_DESCRIPTIONS[0])
+    return json_reply(describe(ENDPOINTS, base or "/"))
 
 
 async def _not_offered(exchange: Exchange) -> Response:

@@ -17,6 +17,7 @@ from outlast.store import StoreUnavailable
 KEEP_ALIVE_S = 15
 CANCEL_PATIENCE_S = 5
 
+_Task = asyncio.Task[object]
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
@@ -94,7 +95,7 @@ class EventStream(Response):
         if self._receipt and not whole:
             await self._receipt.client_left()
 
-    async def _relay(self, send: Send, gone: asyncio.Future[object]) -> bool:
+    async def _relay(self, send: Send, gone: _Task) -> bool:
         """Returns whether the stream reached its end."""
         async with contextlib.aclosing(self._chunks) as chunks:
             first = await anext(chunks)
@@ -121,7 +122,7 @@ async def cancel_and_wait(runtime: Runtime, caller: Caller, turn_id: str) -> Non
 
 
 @contextlib.asynccontextmanager
-async def _running(*work: Awaitable[object]) -> AsyncGenerator[list[asyncio.Future[object]], None]:
+async def _running(*work: Awaitable[object]) -> AsyncGenerator[list[_Task], None]:
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
         yield tasks

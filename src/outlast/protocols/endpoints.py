@@ -34,8 +34,7 @@ class Exchange:
         return None if "all_owners" in self.caller.permissions else self.caller.owner
 
     def path(self, name: str = "id") -> str:
-        value: str = checked(self.request.path_params[name], Id, at=name)  # type: ignore[arg-type]
-        return value
+        return checked(self.request.path_params[name], Id, at=name)
 
     def query(self, shape: type[T]) -> T:
         given = self.request.query_params

@@ -159,7 +159,7 @@ class Projection:
         assert item.work
         if item.index == len(self._of_item):
             self._end_writing("completed")
-            self._call_added(self._new("mcp", "mcp_call", item))
+            self._added(self._new("mcp", "mcp_call", item))
         output = self._of_item[item.index]
         if item.whole and output.status == "in_progress":
             self._close_call(output, "failed" if item.work.failed else "completed")
@@ -169,7 +169,7 @@ class Projection:
         output = self._of_call.get(call.id)
         if output is None or output.status != "in_progress":
             output = self._of_call[call.id] = self._new("mcp", "mcp_call", call)
-            self._call_added(output)
+            self._added(output)
         return output
 
     def _finish(self, output: Output, result: ToolResult) -> None:
@@ -193,7 +193,7 @@ class Projection:
         )
         # A request that the next turn leaves open comes again, under the same id.
         output.id = call.id.replace("call_", "fc_") if to == "client" else call.id
-        self._added(output, output.as_json())
+        self._added(output)
         if to == "client":
             place, request = _item_place(output), call.request
             kind = "response.function_call_arguments"
@@ -203,9 +203,6 @@ class Projection:
             )
         output.status = "completed"
         self._done(output, output.as_json())
-
-    def _call_added(self, output: Output) -> None:
-        self._added(output, output.as_json())
 
     def _close_call(self, output: Output, status: ItemStatus) -> None:
         output.status = status
@@ -224,7 +221,8 @@ class Projection:
         self.output.append(output)
         return output
 
-    def _added(self, output: Output, shown: Json) -> None:
+    def _added(self, output: Output, shown: Json | None = None) -> None:
+        shown = shown or output.as_json()
         self._frames.add("response.output_item.added", output_index=output.index, item=shown)
 
     def _done(self, output: Output, shown: Json) -> None:

@@ -10,7 +10,7 @@ PROTOCOL = "responses"  # the key of what a turn's options remember for this API
 
 # SDKs know only a few codes and reasons, so the nearest stands in and `outlast` has the exact one.
 _OWN_CODES = (CALL_INTERRUPTED, OUTCOME_UNKNOWN, "crash_loop")
-_NEAREST_CODES = {"rate_limited": "rate_limit_exceeded", CONTEXT_OVERFLOW: "invalid_prompt"}
+_NEAREST_CODES = {"rate_limit_exceeded": "rate_limit_exceeded", CONTEXT_OVERFLOW: "invalid_prompt"}
 _NEAREST_REASONS = {"max_steps": "max_messages", "token_budget": "max_output_tokens"}
 
 
@@ -23,7 +23,7 @@ def response_json(turn: Turn, output: list[Json]) -> Json:
         "created_at": created.at // 1000,
         "completed_at": ending.at // 1000 if ending and ending.status == "completed" else None,
         "status": turn.status,
-        "error": error_json(ending.failure) if ending and ending.failure else None,
+        "error": _error_json(ending.failure) if ending and ending.failure else None,
         "incomplete_details": {"reason": _NEAREST_REASONS.get(reason, reason)} if reason else None,
         "model": created.agent,
         "conversation": {"id": created.conversation_id},
@@ -34,7 +34,7 @@ def response_json(turn: Turn, output: list[Json]) -> Json:
     }
 
 
-def error_json(failure: Failure) -> Json:
+def _error_json(failure: Failure) -> Json:
     nearest = _NEAREST_CODES.get(failure.code, "server_error")
     code = failure.code if failure.code in _OWN_CODES else nearest
     return {"code": code, "message": failure.message}

@@ -1,0 +1,147 @@
+"""Azure AI Foundry's Invocations protocol: any body in, the answer out. An invocation is a turn."""
+
+import json
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import replace
+from starlette.responses import Response
+
+from outlast.core.events import Options
+from outlast.core.fold import fold
+from outlast.core.messages import prompt
+from outlast.core.refusals import Refusal
+from outlast.core.state import Turn
+from outlast.protocols.bodies import Json, checked
+from outlast.protocols.delivery import AwaitedReply, Receipt, cancel_and_wait
+from outlast.protocols.endpoints import Endpoint, Exchange, json_reply
+from outlast.protocols.errors import invalid
+from outlast.runtime import Identity, NewTurn
+
+PROTOCOL = "invocations"
+ID_HEADER = "x-agent-invocation-id"
+SESSION_HEADER = "x-agent-session-id"
+
+# What Foundry allows in the ids that it makes, all of which can stand in a header.
+ForeignId = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.:-]+(?!\n)$", max_length=256)]
+
+
+class Target(Struct):
+    agent: str | None = None
+    agent_session_id: ForeignId | None = None
+
+
+async def create_invocation(exchange: Exchange) -> Response:
+    """Start a turn, and wait for it unless `Prefer: respond-async` is set."""
+    runtime, headers = exchange.runtime, exchange.request.headers
+    target, text = exchange.query(Target), await _text(exchange)
+    given_id = (
+        checked(headers[ID_HEADER], ForeignId, at=ID_HEADER) if ID_HEADER in headers else None
+    )
+    session = target.agent_session_id
+    identity = exchange.identity(PROTOCOL, target.agent, session, text)
+    request = NewTurn(
+        caller=exchange.caller,
+        input=(prompt(text),),
+        agent=target.agent,
+        options=Options(protocol={PROTOCOL: {"id": given_id, "session": session}}),
+        conversation_id=await _conversation_id(exchange, session) if session else None,
+        identity=replace(identity, idempotency_key=_key(given_id)) if given_id else identity,
+    )
+    turn_id = (await runtime.create(request)).turn_id
+
+    async def reply() -> Response:
+        if "respond-async" in headers.get("prefer", "").lower():
+            return _reply(fold(await runtime.log(turn_id)))
+        return _reply(await runtime.outcome(turn_id))
+
+    return AwaitedReply(reply, Receipt(runtime, exchange.caller, turn_id))
+
+
+async def retrieve_invocation(exchange: Exchange) -> Response:
+    """Get an invocation as it stands. The status is 202 until it has ended."""
+    return _reply(fold(await exchange.runtime.log(await _turn_id(exchange))))
+
+
+async def cancel_invocation(exchange: Exchange) -> Response:
+    """Cancel an invocation."""
+    turn_id = await _turn_id(exchange)
+    await cancel_and_wait(exchange.runtime, exchange.caller, turn_id)
+    return _reply(fold(await exchange.runtime.log(turn_id)))
+
+
+async def _text(exchange: Exchange) -> str:
+    text = (await exchange.request.body()).decode("utf-8-sig", "replace")
+    if not text.strip():
+        raise invalid(None, 'The body is empty. Send text, or JSON such as {"input": "Hello"}.')
+    try:
+        value = await exchange.json()
+    except Refusal:
+        if "json" in exchange.request.headers.get("content-type", "").lower():
+            raise
+        return text
+    match value:
+        case str():
+            return value
+        case {"input": str(said), **rest} if not rest:
+            return said
+    return json.dumps(value, ensure_ascii=False)
+
+
+async def _conversation_id(exchange: Exchange, session: str) -> str:
+    """A session is a conversation: one that we named, or one that is made on its first use."""
+    if session.startswith("conv_"):
+        return session
+    derived = "conv_" + Identity.digest_of(PROTOCOL, exchange.caller.owner, session)[:28]
+    try:
+        await exchange.runtime.conversations.create(exchange.caller, id=derived)
+    except Refusal as refusal:
+        if refusal.code != "already_exists":
+            raise
+    return derived
+
+
+async def _turn_id(exchange: Exchange) -> str:
+    named = await exchange.runtime.created_under(exchange.caller, _key(exchange.path()))
+    return (await exchange.runtime.record(exchange.caller, named or exchange.path())).id
+
+
+def _key(invocation_id: str) -> str:
+    return f"{PROTOCOL}:{invocation_id}"
+
+
+def _reply(turn: Turn) -> Response:
+    remembered = turn.created.options.protocol.get(PROTOCOL, {})
+    body: Json = {"id": remembered.get("id") or turn.id, "status": turn.status}
+    if turn.ending:
+        body |= {"output": turn.output_text, "error": _error(turn), "outlast": _notes(turn)}
+    reply = json_reply(body, 200 if turn.ending else 202)
+    reply.headers[ID_HEADER] = body["id"]
+    reply.headers[SESSION_HEADER] = remembered.get("session") or turn.created.conversation_id
+    return reply
+
+
+def _error(turn: Turn) -> Json | None:
+    assert turn.ending
+    if failure := turn.ending.failure:
+        return {"code": failure.code, "message": failure.message}
+    if reason := turn.ending.reason:
+        return {"code": reason, "message": f"The answer is incomplete: {reason}."}
+    return None
+
+
+def _notes(turn: Turn) -> Json:
+    """Retries and approvals go through the Responses API, under the turn's own id."""
+    approvals = [left.call for left in turn.open_calls if left.to == "approver"]
+    return {
+        "response_id": turn.id,
+        "resumable": turn.resumable,
+        "approvals": [{"id": c.id, "name": c.name, "arguments": c.arguments} for c in approvals],
+    }
+
+
+ENDPOINTS = (
+    Endpoint("POST", "/invocations", create_invocation, "Invocation", Any, Target),
+    Endpoint("GET", "/invocations/{id}", retrieve_invocation, "Invocation"),
+    Endpoint("POST", "/invocations/{id}/cancel", cancel_invocation, "Invocation"),
+)

@@ -1,0 +1,138 @@
+"""What replies hold, for the OpenAPI description. Tests hold real replies against it."""
+
+from typing import Any, Generic, Literal, TypeVar
+
+from msgspec import Struct
+
+from outlast.agent.snapshots import FileChange
+from outlast.core.events import IncompleteReason
+from outlast.core.records import Phase, Status
+from outlast.core.state import ErrorEntry
+
+T = TypeVar("T")
+
+
+class Listing(Struct, Generic[T]):
+    object: Literal["list"]
+    data: list[T]
+    first_id: str | None
+    last_id: str | None
+    has_more: bool
+
+
+class Error(Struct):
+    code: str
+    message: str
+
+
+class HttpError(Error):
+    type: str
+    param: str | None
+
+
+class Failure(Struct):
+    error: HttpError
+
+
+class Item(Struct):
+    """A standard item. `outlast` holds superseded text, or a call's id and outcome."""
+
+    id: str
+    type: str
+    outlast: dict[str, Any] = {}
+
+
+class ShownCall(Struct):
+    id: str
+    name: str
+    arguments: str
+
+
+class Wait(Struct):
+    until: int
+    code: str | None
+
+
+class ResponseNotes(Struct):
+    """Times are in milliseconds since the epoch."""
+
+    resumable: bool
+    attempt: int
+    active_ms: int
+    provider_ms: int | None
+    errors: list[ErrorEntry]
+    waiting: Wait | None
+    unknown_calls: list[ShownCall]
+    incomplete_reason: IncompleteReason | None
+    stopped_by: str | None
+    token_budget: int | None
+
+
+class Response(Struct):
+    id: str
+    object: Literal["response"]
+    created_at: int
+    status: Status
+    model: str
+    conversation: dict[Literal["id"], str]
+    output: list[Item]
+    error: Error | None
+    incomplete_details: dict[Literal["reason"], str] | None
+    usage: dict[str, Any] | None
+    metadata: dict[str, str]
+    outlast: ResponseNotes
+
+
+class ConversationNotes(Struct):
+    phase: Phase
+    title: str
+    agent: str
+    owner: str
+    updated_at: int
+
+
+class Conversation(Struct):
+    id: str
+    object: Literal["conversation"]
+    created_at: int
+    metadata: dict[str, str]
+    outlast: ConversationNotes
+
+
+class Model(Struct):
+    id: str
+    object: Literal["model"]
+    outlast: dict[str, Any]
+
+
+class Checkpoint(Struct):
+    id: str
+    created_at: int
+    files: list[FileChange]
+    diff: str = ""
+
+
+class InvocationNotes(Struct):
+    response_id: str
+    resumable: bool
+    approvals: list[ShownCall]
+
+
+class Invocation(Struct):
+    id: str
+    status: Status
+    output: str = ""
+    error: Error | None = None
+    outlast: InvocationNotes | None = None
+
+
+class Deleted(Struct):
+    id: str
+    object: str
+    deleted: bool
+
+
+REPLIES = {
+    each.__name__: each
+    for each in (Checkpoint, Conversation, Deleted, Invocation, Item, Model, Response)
+}
