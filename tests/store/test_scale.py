@@ -4,7 +4,7 @@ import re
 
 from outlast.store import Append, Delivered, Lease, Page, Reservation, TurnUpdate
 from outlast.store.sqlite.memory import MemoryStore, memory_database
-from tests.store.records import add_ended, edit, job, running, until
+from tests.store.records import add_ended, change, conversation, edit, job, running, until
 
 PARTIAL_INDEXES = {"turns_queued", "turns_in_progress", "conversations_vacant"}
 
@@ -23,7 +23,7 @@ def history(count):
             ended_at, hidden, erase_at, held_until, fingerprint)
         {each} SELECT 'old-' || n, 'old-' || n, 'old', 'shop', 1, n,
             CASE WHEN n % 2 = 1 THEN 'old-' || (n + 1) END, 'completed', 1000 + n, n % 2 = 0,
-            CASE WHEN n % 2 = 0 THEN 0 END, 86400000, 'same' FROM each;
+            CASE WHEN n % 2 = 0 THEN 0 END, (1 - n % 2) * 86400000, 'same' FROM each;
         INSERT INTO events SELECT number, 0, 0, 'x' FROM turns WHERE owner = 'old';
         INSERT INTO reservations SELECT id, id, '' FROM turns WHERE owner = 'old';
         INSERT INTO receipts (change_id, applied_at) SELECT id, 0 FROM turns WHERE owner = 'old';
@@ -41,7 +41,11 @@ async def use_everything(store):
     await store.turn("t"), await store.events("t"), await store.lengths(["t"])
     await store.lineage("old-1"), await store.reservation("r")
     await store.undelivered("same", 10**9)
-    for page in (Page(limit=5), Page(limit=5, after="old-3", order="asc"), Page(after="old-101")):
+    for page in (
+        Page(limit=5),
+        Page(limit=5, after="old-3", order="asc"),
+        Page(limit=5, after="old-5"),
+    ):
         for owner in (None, "old", "nobody"):
             for status in (None, "completed", "failed"):
                 await store.turns(page, owner=owner, status=status)
@@ -106,3 +110,17 @@ async def test_postgresql_reads_few_rows_of_a_large_database(
         )
         indexes = "SELECT indexrelname, idx_tup_read FROM pg_stat_user_indexes"
         assert 100 < int(read) < 3000, sql(indexes)
+
+
+async def test_only_receipts_that_are_both_old_and_many_are_dropped(store):
+    async def receipts_after_a_commit(applied_at):
+        await store._write("UPDATE receipts SET applied_at = $1", applied_at)
+        await store.commit([change(conversation(f"{applied_at}-{n}")) for n in range(10)])
+        return (await store._read("SELECT count(*) FROM receipts"))[0][0]
+
+    await store._write(
+        """WITH RECURSIVE each (n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM each WHERE n < 9995)
+        INSERT INTO receipts (change_id, applied_at) SELECT 'old-' || n, 0 FROM each"""
+    )
+    assert await receipts_after_a_commit(-(10**9)) == 10_000
+    assert await receipts_after_a_commit(10**15) == 10_010

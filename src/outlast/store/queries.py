@@ -93,7 +93,7 @@ class Queries(ABC):
         if page.after is not None:
             listing.where(f"id {listing.beyond} ?", page.after)
         if conversation_id is None:
-            listing.equal("owner", owner)
+            listing.owned_by(owner, anyone="format >= 0")
             sql = listing.merged("status", [status] if status else STATUSES)
         else:
             listing.equal("conversation_id", conversation_id)
@@ -109,7 +109,7 @@ class Queries(ABC):
         columns = f"{CONVERSATION_COLUMNS}, updated_at, id"
         listing = _Listing(page, "conversations", columns, order_by=("updated_at", "id"))
         listing.where("NOT hidden")
-        listing.equal("owner", owner)
+        listing.owned_by(owner, anyone="version >= 0")
         if page.after is not None:
             cursor = "(SELECT updated_at, id FROM conversations WHERE id = ?)"
             listing.where(f"(updated_at, id) {listing.beyond} {cursor}", page.after)
@@ -199,6 +199,12 @@ class _Listing:
     def equal(self, column: str, value: str | None) -> None:
         if value is not None:
             self.where(f"{column} = ?", value)
+
+    def owned_by(self, owner: str | None, anyone: str) -> None:
+        """`anyone` is always true. PostgreSQL's index of every owner's rows serves only statements
+        that say it, so it is never sifted for one owner's few.
+        """
+        self.where(anyone if owner is None else "owner = ?", owner)
 
     def select(self, *conditions: str) -> str:
         return f"{self._head} WHERE {' AND '.join([*self._conditions, *conditions])} {self._tail}"

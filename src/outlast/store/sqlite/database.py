@@ -71,6 +71,17 @@ class Database:
             conflicts = writes.apply(connection, arranged, self.now_ms())
         return batches.outcomes(len(batch), conflicts)
 
+    def renew(self, leases: list[list[str | int]], lease_ms: int) -> list[Row]:
+        self.query(
+            f"UPDATE turns SET lease_until = now_ms() + $2 WHERE {CURRENT_LEASES}", leases, lease_ms
+        )
+        # Not in a RETURNING clause, where SQLite would scan the conversations for each turn.
+        return self.query(
+            f"""SELECT id, (SELECT stopping FROM conversations WHERE id = turns.conversation_id)
+            FROM turns WHERE {CURRENT_LEASES}""",
+            leases,
+        )
+
     def expire(self, ended_before: int, limit: int) -> int:
         with self.transaction() as connection:
             return erasing.expire(connection, storable(ended_before), storable(max(limit, 0)))
@@ -119,13 +130,8 @@ class SqliteQueries(Queries):
         return [Lease(unescape(turn_id), token) for turn_id, token in sorted(map(tuple, claimed))]
 
     async def renew(self, leases: Sequence[Lease], lease_ms: int) -> dict[str, bool]:
-        renewed = await self._write(
-            f"""UPDATE turns SET lease_until = now_ms() + $2 WHERE {CURRENT_LEASES}
-            RETURNING id,
-                (SELECT stopping FROM conversations WHERE conversations.id = conversation_id)""",
-            [[lease.turn_id, lease.token] for lease in leases],
-            lease_ms,
-        )
+        pairs = [[lease.turn_id, lease.token] for lease in leases]
+        renewed = await self._on_writer(Database.renew, pairs, lease_ms)
         return {unescape(turn_id): bool(stopping) for turn_id, stopping in renewed}
 
     async def release(self, leases: Sequence[Lease]) -> None:

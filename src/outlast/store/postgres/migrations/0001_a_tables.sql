@@ -15,7 +15,8 @@ CREATE TABLE conversations (
     vacant boolean NOT NULL DEFAULT FALSE,
     record text NOT NULL -- JSON; jsonb would refuse an escaped NUL
 );
-CREATE INDEX conversations_listed ON conversations (phase, updated_at, id) WHERE NOT hidden;
+CREATE INDEX conversations_listed ON conversations (phase, updated_at, id)
+    WHERE NOT hidden AND version >= 0; -- see owned_by in queries.py
 CREATE INDEX conversations_owned ON conversations (owner, phase, updated_at, id) WHERE NOT hidden;
 CREATE INDEX conversations_head ON conversations (head) WHERE head IS NOT NULL;
 CREATE INDEX conversations_aging ON conversations (updated_at)
@@ -42,7 +43,7 @@ CREATE TABLE turns (
 ) WITH (fillfactor = 90);
 CREATE INDEX turns_conversation ON turns (conversation_id, id);
 CREATE INDEX turns_parent ON turns (parent_id) WHERE parent_id IS NOT NULL;
-CREATE INDEX turns_listed ON turns (status, id) WHERE NOT hidden AND agent <> '';
+CREATE INDEX turns_listed ON turns (status, id) WHERE NOT hidden AND agent <> '' AND format >= 0;
 CREATE INDEX turns_owned ON turns (owner, status, id) WHERE NOT hidden AND agent <> '';
 CREATE INDEX turns_queued ON turns (id) WHERE status = 'queued';
 CREATE INDEX turns_in_progress ON turns (id) WHERE status = 'in_progress';
