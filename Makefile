@@ -1,0 +1,24 @@
+# Needs only Python 3.11+, make and git: uv goes into .tools, and the project into .venv.
+PYTHON ?= python3
+UV := .tools/bin/uv
+RUN := $(UV) run --locked --quiet
+
+.PHONY: run test lint
+
+# MODEL=openai-chat:gpt-4o-mini uses a hosted model, and skips the local one's packages.
+run: $(UV)
+	$(UV) sync --locked --inexact --no-dev $(if $(filter-out local:%,$(MODEL)),,--extra local)
+	HELPDESK_MODEL='$(MODEL)' .venv/bin/outlast run examples/helpdesk
+
+test: $(UV)
+	$(RUN) pytest --numprocesses auto --dist worksteal
+
+lint: $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet 'uv>=0.8'
