@@ -87,5 +87,8 @@ async def test_a_small_model_sees_a_result_as_prose_and_no_tools(provider):
     messages = prompt("Hi"), Reply((ToolCall("c", "look", "{}"),)), ToolResult("c", '{"n": 7}')
     await guide(provider, asking(*messages, tools=(LOOK,)), "Seven")
     [request] = provider.requests
-    assert request.body["messages"][-1] == {"role": "user", "content": "n: 7"}
+    assert request.body["messages"][-1] == {
+        "role": "user",
+        "content": "Rewrite as a sentence: n: 7",
+    }
     assert "tools" not in request.body

@@ -55,7 +55,7 @@ async def test_it_calls_a_tool_and_answers_from_the_result_in_turn_after_turn(mo
     history = []
     for question, tool, result, fact in [
         ("Where is order 17?", "look_up_order", '{"order": 17, "arrives": "Friday"}', "Friday"),
-        ("Please refund it.", "refund", "Refunded 25 euros for order 17.", "25 euros"),
+        ("Please refund it.", "refund", "Refunded 25 euros for order 17.", "Refunded 25"),
     ]:
         history.append(prompt(question))
         [(name, arguments)] = (await hear(model, asking(*history, tools=TOOLS))).calls

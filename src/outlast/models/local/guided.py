@@ -29,12 +29,14 @@ from outlast.models.openai_chat import OpenAIChat
 
 _NO_TOOL = ToolSpec("chat", "Anything else: greetings, thanks and general questions.", {})
 _SMALL_TALK = ("Thank you.", "How much is 3 times 5?")
+# No example apologises or says "I": the model copies that, and then denies what a tool just did.
 _REWORDINGS = (
-    ("name: Ada, city: Paris, age: 36", "Ada lives in Paris and is 36 years old."),
     ("booking: 4, status: paid, starts: Monday", "Booking 4 is paid, and starts on Monday."),
-    ("Sent 2 letters to Bob.", "I sent 2 letters to Bob."),
-    ("There is no room 12.", "I am sorry, there is no room 12."),
+    ("Sent 2 letters to Bob.", "Sent 2 letters to Bob."),
+    ("Room 12 does not exist.", "Room 12 does not exist."),
+    ("offer: 31, item: lamp, ends: May", "Offer 31 is for a lamp, and ends in May."),
 )
+_REWORD = "Rewrite as a sentence: "
 _MAX_ARGUMENT_TOKENS = 512
 _UNQUOTE = str.maketrans("", "", '{}"')
 
@@ -119,10 +121,11 @@ def _ask_for_arguments(request: ModelRequest, tool: ToolSpec) -> ModelRequest:
 def _ask_to_reword(request: ModelRequest, results: list[ToolResult]) -> ModelRequest:
     """Shown the question again, the model apologises that it has no way to find out."""
     facts = "\n".join(result.output.translate(_UNQUOTE) for result in results)
+    shown = _examples(*((_REWORD + given, said) for given, said in _REWORDINGS))
     return replace(
         request,
         instructions="Say the same in plain sentences. Keep every fact, and add none.",
-        messages=(*_examples(*_REWORDINGS), prompt(facts)),
+        messages=(*shown, prompt(_REWORD + facts)),
         tools=(),
     )
 
