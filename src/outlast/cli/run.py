@@ -1,20 +1,109 @@
-"""`outlast run`: serve the agents of a file."""
+"""`outlast run`: serve the agents of a file or project."""
 
-import runpy
+import logging
+import os
+import sys
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import uvicorn
+import typer
 
-from outlast.agent import Agent
-from outlast.host import Host
+from outlast.cli.output import fail, say
+
+if TYPE_CHECKING:
+    from outlast.host import Host
+
+log = logging.getLogger("outlast.host")
 
 
 def run(
-    path: Path, host: str = "127.0.0.1", port: int = 8088, database: str = "outlast.db"
+    path: Annotated[
+        Path, typer.Argument(help="A Python file, or a project folder with outlast.toml.")
+    ] = Path(),
+    host: Annotated[
+        str | None,
+        typer.Option(metavar="ADDRESS", help="Where to listen. Default: OUTLAST_HOST, 127.0.0.1."),
+    ] = None,
+    port: Annotated[
+        int | None, typer.Option(help="0 picks a free one. Default: OUTLAST_PORT, PORT, 8088.")
+    ] = None,
+    database: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE_OR_URL",
+            help="A SQLite file or a postgresql:// URL. Default: OUTLAST_DATABASE, outlast.db.",
+        ),
+    ] = None,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart when the source changes (OUTLAST_RELOAD).")
+    ] = False,
+    allow_keyless: Annotated[
+        bool,
+        typer.Option(
+            "--allow-keyless",
+            help="Serve other machines although there are no API keys (OUTLAST_ALLOW_KEYLESS).",
+        ),
+    ] = False,
 ) -> None:
-    """Serve the agents of a file."""
-    defined = runpy.run_path(str(path)).values()
-    hosts = [value for value in defined if isinstance(value, Host)]
-    served = hosts[0] if hosts else Host(value for value in defined if isinstance(value, Agent))
-    served.database = database
-    uvicorn.run(served.app, host=host, port=port, access_log=False, timeout_graceful_shutdown=1)
+    """Serve the agents of a file or project.
+
+    Options beat variables, those beat a .env file beside PATH, and all of them beat the settings
+    of a Host that the file defines.
+    """
+    from outlast.core.parts import ModelError
+    from outlast.host import Settings, SetupError
+    from outlast.host.loading import load_env, load_host
+    from outlast.host.serving import serve
+    from outlast.server import logs
+    from outlast.store import StoreError
+
+    options = {
+        "host": host,
+        "port": port,
+        "database": database,
+        "reload": reload or None,
+        "allow_keyless": allow_keyless or None,
+    }
+    folder, inherited = path if path.is_dir() else path.parent, dict(os.environ)
+    try:
+        file = _entry(path)
+        load_env(folder)
+        given = Settings(**{name: value for name, value in options.items() if value is not None})
+        if given.reload:
+            _reload(folder, inherited)
+            return
+        served = load_host(file)
+        chosen = {name: getattr(given, name) for name in given.model_fields_set}
+        served.settings = served.settings.model_copy(update=chosen)
+        logs.configure(served.settings)
+        serve(served, lambda url: _announce(served, url))
+    except (SetupError, StoreError, ModelError) as error:
+        fail(str(error))
+
+
+def _entry(path: Path) -> Path:
+    if not path.exists():
+        fail(f"There is no {path}. Name a Python file that defines an Agent, or a project folder.")
+    if not path.is_dir():
+        return path
+    from outlast.deploy import manifest
+
+    try:
+        return manifest.load(path).entry
+    except manifest.ManifestError as error:
+        fail(str(error))
+
+
+def _reload(folder: Path, inherited: dict[str, str]) -> None:
+    """Each start reads `.env` for itself, so it inherits none of that file's variables."""
+    from outlast.host.reloading import keep_fresh
+
+    command = [sys.executable, "-m", "outlast", *(w for w in sys.argv[1:] if w != "--reload")]
+    keep_fresh(command, inherited | {"OUTLAST_RELOAD": "false"}, folder, say)
+
+
+def _announce(host: "Host", url: str) -> None:
+    names = list(host.agents)
+    log.info("Serving %s at %s/v1", ", ".join(names), url)
+    where = "--local" if url == "http://127.0.0.1:8088" else f"--endpoint {url}/v1"
+    log.info('Try: outlast invoke %s %s "Hello"', where, names[0])

@@ -2,5 +2,6 @@
 
 from outlast.host.handle import TurnHandle, TurnResult
 from outlast.host.host import Host
+from outlast.server.settings import Settings, SetupError
 
-__all__ = ["Host", "TurnHandle", "TurnResult"]
+__all__ = ["Host", "Settings", "SetupError", "TurnHandle", "TurnResult"]

@@ -1,66 +1,111 @@
 """The host: agents, a database, the workers that run turns, and the app that serves them."""
 
 import contextlib
+import os
 from collections.abc import Iterable, Mapping
-from os import PathLike
-from pathlib import Path
 from typing import Any, Self
 
 from outlast.agent import Agent
-from outlast.agent.workspace import Workspaces
 from outlast.core.callers import OPERATOR, Caller
 from outlast.core.commands import IfBusy
 from outlast.core.messages import Approval, prompt
+from outlast.host import admin
+from outlast.host.folders import open_workspaces
 from outlast.host.handle import TurnHandle
 from outlast.runtime import Environment, Identity, NewTurn, Runtime
-from outlast.server import App, Authenticate
+from outlast.runtime.observer import Observers
+from outlast.runtime.tasks import Chore, Tasks
+from outlast.server.app import App
+from outlast.server.gate import Authenticate
+from outlast.server.keyring import Keyring
+from outlast.server.logs import TurnLog
+from outlast.server.metrics import Metrics
+from outlast.server.settings import Settings, tuning
+from outlast.server.tracing import Tracing
 from outlast.store import open_store
 
 
 class Host:
-    """Runs turns inside `async with`. `app` is its ASGI app, to serve or to mount."""
+    """Runs turns inside `async with`. `app` is its ASGI app, to serve or to mount.
+
+    Args:
+        database: A SQLite file or a PostgreSQL URL. It replaces the one in `settings`.
+        deps: Live objects for tools, as `ctx.deps`.
+        authenticate: Says who is behind a request that has no valid API key; None refuses it.
+        settings: By default, what the `OUTLAST_*` variables say.
+    """
 
     def __init__(
         self,
         agents: Iterable[Agent[Any]],
         *,
-        database: str | PathLike[str] = "outlast.db",
+        database: str | os.PathLike[str] | None = None,
         deps: object = None,
         authenticate: Authenticate | None = None,
+        settings: Settings | None = None,
     ) -> None:
-        self._agents = _by_name(agents)
-        self.database = database
+        self.agents: Mapping[str, Agent[Any]] = _by_name(agents)
+        self.authenticate = authenticate
+        self.settings = settings or Settings()
+        if database is not None:
+            self.settings = self.settings.model_copy(update={"database": os.fspath(database)})
+        self.app = App(self, authenticate)
         self._deps = deps
         self._runtime: Runtime | None = None
         self._exits = contextlib.AsyncExitStack()
-        self.app = App(self, authenticate)
 
     async def __aenter__(self) -> Self:
         if self._runtime:
             raise RuntimeError("This host is running already.")
-        workspaces = None
-        if any(agent.workspace for agent in self._agents.values()):
-            workspaces = Workspaces(Path(f"{self.database}.workspaces"))
+        settings, store = self.settings, open_store(self.settings.database)
+        metrics, keyring = Metrics(store, self.agents), Keyring(store)
+        wants_workspaces = any(agent.workspace for agent in self.agents.values())
         env = Environment(
-            store=open_store(self.database),
-            agents=self._agents,
+            store=store,
+            agents=self.agents,
             deps=self._deps,
-            workspaces=workspaces,
+            workspaces=await open_workspaces(settings) if wants_workspaces else None,
+            tuning=tuning(settings),
+            observer=Observers(Tracing(), metrics, TurnLog()),
         )
-        runtime = Runtime(env)
         async with contextlib.AsyncExitStack() as exits:
-            for agent in self._agents.values():
+            webhooks = None
+            if settings.webhook_urls:
+                from outlast.server.webhooks import senders  # aiohttp is slow to import
+
+                webhooks = await exits.enter_async_context(senders(settings))
+            for agent in self.agents.values():
                 await agent.open()
                 exits.push_async_callback(agent.aclose)
+            runtime = Runtime(env, webhooks)
             await runtime.start()
             exits.push_async_callback(runtime.stop)
-            exits.enter_context(self.app.serving(runtime))
+            await keyring.refresh()
+            if store.sole:
+                await exits.enter_async_context(admin.listening(settings.database, store, keyring))
+            else:
+                polling = Tasks()
+                polling.spawn(Chore(keyring.refresh, settings.poll_s).run())
+                exits.push_async_callback(polling.cancel)
+            exits.enter_context(self.app.serving(runtime, settings, keyring, metrics))
             self._runtime, self._exits = runtime, exits.pop_all()
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        self._runtime = None
-        await self._exits.aclose()
+        try:
+            await self.drain()
+        finally:
+            self._runtime = None
+            await self._exits.aclose()
+
+    async def drain(self) -> None:
+        """Take no new turns, give running work its grace period, and then end all streams.
+
+        Leaving `async with` does this too. A server that waits for its connections first can
+        call it earlier.
+        """
+        if self._runtime:
+            await self._runtime.drain()
 
     async def start(
         self,

@@ -9,6 +9,7 @@ from typing import Any
 from outlast.agent import Agent
 from outlast.agent.workspace import Workspaces
 from outlast.core import ids
+from outlast.runtime.observer import Observer
 from outlast.store import Store
 
 
@@ -38,6 +39,7 @@ class Environment:
     deps: object = None
     workspaces: Workspaces | None = None
     tuning: Tuning = field(default_factory=Tuning)
+    observer: Observer = field(default_factory=Observer)
     now: Callable[[], int] = _wall_clock_ms
     rng: random.Random = field(default_factory=random.SystemRandom)
     _last_id_at: int = field(default=0, init=False)

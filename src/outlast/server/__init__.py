@@ -1,5 +1,1 @@
-"""The ASGI app: authentication, limits and the routes of every protocol."""
-
-from outlast.server.app import App, Authenticate
-
-__all__ = ["App", "Authenticate"]
+"""The ASGI app and what surrounds it: settings, keys, limits, logs, metrics and webhooks."""

@@ -1,20 +1,22 @@
 """The ASGI app. It exists before its host runs, so that it can be mounted."""
 
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Iterator
 
-from starlette.applications import Starlette
-from starlette.requests import HTTPConnection, Request
-from starlette.responses import JSONResponse, Response
-from starlette.routing import Mount, Route, Router
+from starlette.middleware.cors import CORSMiddleware
+from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from outlast.core.callers import OPERATOR, Caller
 from outlast.core.refusals import Refusal
 from outlast.runtime import Runtime
-from outlast.store import StoreUnavailable
+from outlast.server import routes
+from outlast.server.denials import Reply
+from outlast.server.gate import Authenticate, Gate, hide_token
+from outlast.server.keyring import Keyring
+from outlast.server.metrics import Metrics
+from outlast.server.settings import Settings
 
-Authenticate = Callable[[HTTPConnection], Caller | Awaitable[Caller | None] | None]
+_NOT_RUNNING = "The host is not running. An app that mounts it must enter `async with host:`."
 
 
 class App:
@@ -31,28 +33,34 @@ class App:
         if scope["type"] == "lifespan":
             await Router(lifespan=self._lifespan)(scope, receive, send)
             return
-        assert self._serving
-        scope["state"] = {**scope.get("state", {}), "caller": OPERATOR, "max_json_depth": 64}
-        await self._serving(scope, receive, send)
+        hide_token(scope)
+        if self._serving:
+            # With an "app" in the scope, Starlette raises its 405 instead of sending plain text.
+            await self._serving({"app": self, **scope}, receive, send)
+        else:
+            refusal = Refusal("unavailable", "not_running", _NOT_RUNNING)
+            await Reply(scope, receive, send).fail(refusal)
 
     @contextlib.contextmanager
-    def serving(self, runtime: Runtime) -> Iterator[None]:
-        from outlast.protocols.api import routes
-        from outlast.protocols.errors import error_response
-
-        async def readiness(request: Request) -> Response:
-            await runtime.check_ready()
-            return JSONResponse({"status": "ready"})
-
-        async def refuse(request: Request, error: Exception) -> Response:
-            assert isinstance(error, Refusal | StoreUnavailable)
-            return error_response(error)
-
-        api = routes(runtime)
-        self._serving = Starlette(
-            routes=[Route("/readiness", readiness), Mount("/v1", routes=api), *api],
-            exception_handlers={Refusal: refuse, StoreUnavailable: refuse},
+    def serving(
+        self, runtime: Runtime, settings: Settings, keyring: Keyring, metrics: Metrics
+    ) -> Iterator[None]:
+        self._serving = Gate(
+            public=routes.public(runtime),
+            guarded=routes.guarded(runtime),
+            metrics=Route("/metrics", metrics.respond),
+            settings=settings,
+            keyring=keyring,
+            authenticate=self._authenticate,
         )
+        if settings.cors_origins:
+            self._serving = CORSMiddleware(
+                self._serving,
+                allow_origins=settings.cors_origins,
+                allow_methods=["*"],
+                allow_headers=["*"],
+                expose_headers=["*"],
+            )
         try:
             yield
         finally:

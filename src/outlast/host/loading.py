@@ -1,0 +1,79 @@
+"""Finds the host, or the agents, that a user's Python file defines."""
+
+import importlib.util
+import sys
+import sysconfig
+import traceback
+from pathlib import Path
+from types import ModuleType
+
+from dotenv import load_dotenv
+
+import outlast
+from outlast.agent import Agent
+from outlast.host.host import Host
+from outlast.runtime.describe import redact
+from outlast.server.settings import SetupError
+
+_NOT_THE_USERS = (
+    "<frozen ",
+    f"{Path(outlast.__file__).parent}/",
+    *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib")),
+)
+
+
+def load_env(folder: Path) -> None:
+    """Adds the variables of the folder's `.env`, if it has one, to those that are set already."""
+    file = folder / ".env"
+    try:
+        load_dotenv(file, encoding="utf-8-sig")
+    except OSError as error:
+        raise SetupError(f"Cannot read {file}: {error.strerror}.") from None
+    except ValueError:
+        raise SetupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def load_host(file: Path) -> Host:
+    """Runs the file as a module that can import its siblings. Raises SetupError."""
+    if not file.is_file():
+        raise SetupError(f"There is no file {file}. Name a Python file that defines an Agent.")
+    if file.suffix != ".py":
+        raise SetupError(f"{file} is not a .py file. Name a Python file that defines an Agent.")
+    try:
+        defined = list(vars(_run(file.resolve())).values())
+    except SetupError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise SetupError(f"{file} could not be loaded.\n{users_traceback(error)}") from None
+    hosts = {value for value in defined if isinstance(value, Host)}
+    agents = [value for value in defined if isinstance(value, Agent)]
+    if len(hosts) > 1:
+        raise SetupError(f"{file} defines {len(hosts)} hosts. Give one Host all the agents.")
+    if not (hosts or agents):
+        raise SetupError(f"{file} defines no Agent or Host. Assign one to a top-level name.")
+    try:
+        return hosts.pop() if hosts else Host(agents)
+    except ValueError as error:
+        raise SetupError(f"{file}: {error}") from None
+
+
+def users_traceback(error: BaseException) -> str:
+    """The error with only the frames that its reader wrote."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
+    lines = traceback.format_list(own) + traceback.format_exception_only(error)
+    return redact("".join(lines).rstrip())
+
+
+def _run(file: Path) -> ModuleType:
+    # Pydantic and get_type_hints find a class's names through sys.modules. Under its own name
+    # there, the file is also not run again by a sibling that imports it.
+    taken = file.stem in sys.modules or file.stem in sys.stdlib_module_names or "." in file.stem
+    name = "outlast_entry" if taken else file.stem
+    spec = importlib.util.spec_from_file_location(name, file)
+    assert spec
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    sys.path.insert(0, str(file.parent))
+    # Not from cached bytecode, which misses an edit of the same size within the same second.
+    exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    return module

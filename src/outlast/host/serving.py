@@ -1,0 +1,150 @@
+"""A host as a process of its own: it listens, serves until a signal comes, and then drains."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Callable, Iterator
+
+import uvicorn
+import uvloop
+
+from outlast.host.host import Host
+from outlast.host.keys import list_keys
+from outlast.models.remote import RemoteModel
+from outlast.server.origins import is_loopback
+from outlast.server.settings import Settings, SetupError
+
+log = logging.getLogger("outlast.host")
+
+CLOSE_S = 2  # for connections, once the runtime has drained
+LAST_RESORT_S = 9  # after the grace period; with the default one, that stays within 30 s
+KEEP_ALIVE_S = 75  # longer than proxies and SDKs keep an idle connection, so that they close it
+
+
+def serve(host: Host, on_ready: Callable[[str], None]) -> None:
+    """Blocks. `on_ready` gets the base URL. Raises SetupError, StoreError or ModelError."""
+    _check_model_keys(host)
+    with _bound(host.settings) as listener:  # first, so that a host without a port runs no turn
+        uvloop.run(_serve(host, listener, on_ready))
+
+
+async def _serve(host: Host, listener: socket.socket, on_ready: Callable[[str], None]) -> None:
+    settings = host.settings
+    address, port = listener.getsockname()[:2]
+    if not is_loopback(address):
+        await _check_exposure(host)
+    server = _Server(
+        uvicorn.Config(
+            host.app,
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            ws_max_size=settings.max_body_bytes,
+            timeout_keep_alive=KEEP_ALIVE_S,
+            timeout_graceful_shutdown=CLOSE_S,
+        )
+    )
+    async with host:
+        with _explained(settings):
+            listener.listen(server.config.backlog)
+        stopping = asyncio.create_task(_stop_signal(settings.grace_s + LAST_RESORT_S).wait())
+        serving = asyncio.create_task(server.serve([listener]))
+        shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+        on_ready(f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}")
+        await asyncio.wait([stopping, serving], return_when=asyncio.FIRST_COMPLETED)
+        log.info("Stopping. Running work gets %g s; a second Ctrl-C ends it.", settings.grace_s)
+        await host.drain()
+        server.should_exit = True
+        await serving
+
+
+class _Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # it would stop listening at once, and connections must outlast the drain
+
+
+def _stop_signal(deadline_s: float) -> asyncio.Event:
+    """Set by SIGTERM or SIGINT. Exiting abruptly is no worse than a crash, which turns survive."""
+    loop, stop, received = asyncio.get_running_loop(), asyncio.Event(), list[int]()
+
+    def give_up() -> None:
+        log.error("Something still runs %g s after the signal. Exiting without it.", deadline_s)
+        os._exit(1)
+
+    def on_signal(number: int, frame: object) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) > 1:
+            os._exit(130)
+        if len(received) == 1:
+            last_resort = threading.Timer(deadline_s, give_up)
+            last_resort.daemon = True
+            last_resort.start()
+            loop.call_soon_threadsafe(stop.set)
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, on_signal)  # the loop's own handlers would wait on a blocked loop
+    return stop
+
+
+@contextlib.contextmanager
+def _bound(settings: Settings) -> Iterator[socket.socket]:
+    address = settings.host.strip("[]")
+    with contextlib.ExitStack() as exits:
+        with _explained(settings):
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            listener = exits.enter_context(socket.socket(family))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((address, settings.port))
+        yield listener
+
+
+@contextlib.contextmanager
+def _explained(settings: Settings) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            problem = f"Port {settings.port} is in use. Stop what holds it, or give another --port."
+        else:
+            problem = (
+                f"Cannot listen on {settings.host}, port {settings.port}: {error.strerror}. "
+                "Check --host and --port."
+            )
+        raise SetupError(problem) from None
+
+
+async def _check_exposure(host: Host) -> None:
+    settings = host.settings
+    if host.authenticate or await list_keys(settings.database):
+        return
+    if not settings.allow_keyless:
+        raise SetupError(
+            f"Other machines can reach {settings.host}, and this host has no API keys. Create one "
+            "with `outlast keys create`, or give --allow-keyless if something else guards it."
+        )
+    log.warning("This host has no API keys: whoever can reach it may do everything.")
+
+
+def _check_model_keys(host: Host) -> None:
+    for agent in host.agents.values():
+        for model in agent.models:
+            if isinstance(model, RemoteModel) and (variable := _missing_key(model)):
+                raise SetupError(
+                    f"{agent} uses {model.name}, which needs {variable}. "
+                    "Set that in the environment, or in a .env file beside the agent."
+                )
+
+
+def _missing_key(model: RemoteModel) -> str | None:
+    """Only a provider's own service is known to need one."""
+    hosted = model._base_url() == model._default_url and model._default_url.startswith("https:")
+    key = model.api_key or os.environ.get(model._key_variable, "").strip()
+    return model._key_variable if hosted and not (key or model.headers) else None

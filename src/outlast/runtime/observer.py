@@ -1,0 +1,70 @@
+"""What the runtime tells those who only watch: logs, metrics and traces."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+
+from outlast.core.events import Event, ReasoningShown, TextShown
+from outlast.core.state import Call, Turn
+
+_DELTAS = (TextShown, ReasoningShown)
+
+
+class Observer:
+    """Does nothing. A subclass must be quick, and must neither raise nor change the turn."""
+
+    def synced(self, duration_s: float) -> None:
+        """The store has taken one batch of writes."""
+
+    def committed(self, turn: Turn, events: Sequence[Event]) -> None:
+        """`turn` may be ahead of these events."""
+
+    def first_part(self, model: str, waited_s: float) -> None:
+        """A model call has begun to answer."""
+
+    def working(self, turn: Turn) -> AbstractContextManager[object]:
+        """Surrounds one worker's time with a turn. `turn.worker` is set if the last one crashed."""
+        return contextlib.nullcontext()
+
+    def calling_model(self, turn: Turn, model: str) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+    def running_tool(self, turn_id: str, call: Call) -> AbstractContextManager[object]:
+        return contextlib.nullcontext()
+
+
+class Observers(Observer):
+    """Tells each of several, but spares them the commonest commit: a single delta."""
+
+    def __init__(self, *observers: Observer) -> None:
+        self._all = observers
+
+    def synced(self, duration_s: float) -> None:
+        for each in self._all:
+            each.synced(duration_s)
+
+    def committed(self, turn: Turn, events: Sequence[Event]) -> None:
+        if not (len(events) == 1 and isinstance(events[0], _DELTAS)):
+            for each in self._all:
+                each.committed(turn, events)
+
+    def first_part(self, model: str, waited_s: float) -> None:
+        for each in self._all:
+            each.first_part(model, waited_s)
+
+    def working(self, turn: Turn) -> AbstractContextManager[object]:
+        return _nested([each.working(turn) for each in self._all])
+
+    def calling_model(self, turn: Turn, model: str) -> AbstractContextManager[object]:
+        return _nested([each.calling_model(turn, model) for each in self._all])
+
+    def running_tool(self, turn_id: str, call: Call) -> AbstractContextManager[object]:
+        return _nested([each.running_tool(turn_id, call) for each in self._all])
+
+
+@contextlib.contextmanager
+def _nested(managers: list[AbstractContextManager[object]]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for manager in managers:
+            stack.enter_context(manager)
+        yield

@@ -1,0 +1,137 @@
+"""Every request and WebSocket passes here, to be told apart by caller or turned away."""
+
+import asyncio
+import hmac
+from collections.abc import Awaitable, Callable, Sequence
+from urllib.parse import unquote_to_bytes
+
+from starlette.requests import HTTPConnection
+from starlette.routing import BaseRoute, Match
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from outlast.agent import call_user_code
+from outlast.core.callers import OPERATOR, Caller
+from outlast.server.denials import Denied, Reply
+from outlast.server.keyring import NO_KEYS, Keyring
+from outlast.server.limits import RateLimit, limit_body
+from outlast.server.origins import check_local, check_origin
+from outlast.server.settings import Settings
+
+Authenticate = Callable[[HTTPConnection], Caller | Awaitable[Caller | None] | None]
+
+
+class Gate:
+    """Puts `caller` and `max_json_depth` in the request's state for `guarded`.
+
+    When a key is revoked, its handlers are cancelled and their streams and sockets closed.
+    """
+
+    def __init__(
+        self,
+        *,
+        public: Sequence[BaseRoute],
+        guarded: ASGIApp,
+        metrics: BaseRoute,
+        settings: Settings,
+        keyring: Keyring,
+        authenticate: Authenticate | None,
+    ) -> None:
+        self._public = public
+        self._guarded = guarded
+        self._metrics = metrics
+        self._settings = settings
+        self._keyring = keyring
+        self._authenticate = authenticate
+        self._rate = RateLimit(settings.max_requests_per_minute)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        reply = Reply(scope, receive, send)
+        try:
+            await self._serve(HTTPConnection(scope), receive, reply)
+        except Exception as error:
+            await reply.fail(error)
+
+    async def _serve(self, connection: HTTPConnection, receive: Receive, send: Send) -> None:
+        scope, settings = connection.scope, self._settings
+        check_origin(connection, settings.cors_origins)
+        if route := next((route for route in self._public if _matches(route, scope)), None):
+            await route(scope, receive, send)
+            return
+        wants_metrics = _matches(self._metrics, scope)
+        if wants_metrics and self._has_metrics_token(connection):
+            await self._metrics(scope, receive, send)
+            return
+        if scope["type"] == "http":
+            receive = limit_body(connection, receive, settings.max_body_bytes)
+        caller, key_id = await self._identify(connection)
+        self._rate.count(key_id or (caller.owner, caller.name))
+        if wants_metrics:
+            caller.require("all_owners", "read the metrics")
+        state = {"caller": caller, "max_json_depth": settings.max_json_depth}
+        scope["state"] = {**scope.get("state", {}), **state}
+        handling = (self._metrics if wants_metrics else self._guarded)(scope, receive, send)
+        await (handling if key_id is None else self._while_valid(key_id, handling))
+
+    async def _identify(self, connection: HTTPConnection) -> tuple[Caller, str | None]:
+        secret = _bearer_token(connection)
+        if secret and (key := await self._keyring.find(secret)):
+            return key.caller, key.id
+        if self._authenticate:
+            caller = await call_user_code(self._authenticate, connection)
+            if isinstance(caller, Caller):
+                return caller, None
+            if caller is not None:
+                raise TypeError(f"authenticate returned a {type(caller).__name__}, not a Caller.")
+            raise _unauthorized("The request's credentials are missing or were not accepted.")
+        if self._keyring.keyless:
+            if not self._settings.allow_keyless:
+                check_local(connection)
+            return OPERATOR, NO_KEYS
+        if secret:
+            raise _unauthorized("The API key is unknown or has been revoked.")
+        raise _unauthorized("This host needs an API key, as `Authorization: Bearer KEY`.")
+
+    def _has_metrics_token(self, connection: HTTPConnection) -> bool:
+        token = self._settings.metrics_token
+        expected = token.get_secret_value().encode() if token else b""
+        return bool(expected) and hmac.compare_digest(_bearer_token(connection).encode(), expected)
+
+    async def _while_valid(self, key_id: str, handling: Awaitable[None]) -> None:
+        try:
+            async with asyncio.timeout(None) as validity:
+                with self._keyring.depending_on(key_id, lambda: validity.reschedule(0)):
+                    await handling
+        except TimeoutError:
+            if not validity.expired():
+                raise
+            why = "The API key has been revoked." if key_id else "This host now needs an API key."
+            raise _unauthorized(why) from None
+
+
+def hide_token(scope: Scope) -> None:
+    """Browsers cannot give a WebSocket headers, so its key comes as `tkn`. That becomes a header.
+
+    The scope is changed in place, because the server logs the query from it afterwards.
+    """
+    kept = []
+    for pair in scope.get("query_string", b"").split(b"&"):
+        if not pair.startswith(b"tkn="):
+            kept.append(pair)
+        elif scope["type"] == "websocket":
+            bearer = b"Bearer " + unquote_to_bytes(pair.removeprefix(b"tkn="))
+            scope["headers"] = [(b"authorization", bearer), *scope["headers"]]
+    scope["query_string"] = b"&".join(kept)
+
+
+def _matches(route: BaseRoute, scope: Scope) -> bool:
+    # A Mount matches WebSockets too, and none of those is public.
+    return scope["type"] == "http" and route.matches(scope)[0] == Match.FULL
+
+
+def _bearer_token(connection: HTTPConnection) -> str:
+    scheme, _, token = connection.headers.get("authorization", "").partition(" ")
+    return token.strip() if scheme.lower() == "bearer" else ""
+
+
+def _unauthorized(message: str) -> Denied:
+    return Denied(401, "invalid_api_key", message, {"www-authenticate": "Bearer"})

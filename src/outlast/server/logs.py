@@ -1,0 +1,112 @@
+"""The host's log: what it says about turns, and its two formats. It holds no messages' text."""
+
+import contextlib
+import json
+import logging
+import re
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from outlast.core.events import Began, Ended, Event, ModelFailed, Retried
+from outlast.core.state import Turn
+from outlast.runtime.describe import redact
+from outlast.runtime.observer import Observer
+from outlast.server.keyring import SECRET_PREFIX
+from outlast.server.recoveries import Cause, cause_of
+from outlast.server.settings import Settings
+
+log = logging.getLogger("outlast.turns")
+
+_OUR_SECRETS = re.compile(rf"(\b{SECRET_PREFIX}|\bwhsec_|[?&]tkn=)[^\s&\"']+")
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_NOT_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+_INTERRUPTIONS: dict[Cause, str] = {
+    "crash": "The turn goes on after a crash.",
+    "shutdown": "The turn is left for the next host.",
+    "model_fault": "A model call failed.",
+    "cut_tool_call": "The model's tool call was cut off.",
+    "context_overflow": "The history is trimmed to fit the model.",
+    "retry": "The turn is retried.",
+}
+
+
+class TurnLog(Observer):
+    def working(self, turn: Turn) -> contextlib.AbstractContextManager[object]:
+        if turn.worker:
+            _tell(turn, _INTERRUPTIONS["crash"], cause="crash")
+        return contextlib.nullcontext()
+
+    def committed(self, turn: Turn, events: Sequence[Event]) -> None:
+        created = turn.created
+        for event in events if created.agent else ():
+            if cause := cause_of(event):
+                code = event.failure.code if isinstance(event, ModelFailed) else None
+                by = event.by if isinstance(event, Retried) else None
+                _tell(turn, _INTERRUPTIONS[cause], cause=cause, code=code, by=by)
+            elif isinstance(event, Began):
+                conversation = created.conversation_id
+                _tell(turn, "The turn started.", conversation=conversation, by=created.by)
+            elif isinstance(event, Ended):
+                _tell(
+                    turn,
+                    "The turn failed." if event.failure else "The turn ended.",
+                    logging.WARNING if event.failure else logging.INFO,
+                    status=event.status,
+                    code=event.failure.code if event.failure else event.reason,
+                    by=event.by,
+                    active_ms=turn.active_ms,
+                )
+
+
+def _tell(turn: Turn, message: str, level: int = logging.INFO, **facts: object) -> None:
+    known = {name: value for name, value in facts.items() if value is not None}
+    log.log(level, message, extra={"turn": turn.id, "agent": turn.created.agent, **known})
+
+
+def configure(settings: Settings) -> None:
+    """Sends the process's log to stderr, unless the user's code has sent it somewhere."""
+    handler = logging.StreamHandler()
+    as_text = (
+        sys.stderr.isatty() if settings.log_format == "auto" else settings.log_format == "text"
+    )
+    handler.setFormatter(_Text() if as_text else _Json())
+    logging.basicConfig(handlers=[handler])
+    logging.captureWarnings(True)
+    logging.getLogger("outlast").setLevel(settings.log_level.upper())
+    logging.getLogger("uvicorn.error").setLevel(logging.WARNING)  # below that, it quotes requests
+
+
+class _Json(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        at = datetime.fromtimestamp(record.created, UTC)
+        entry = {
+            "time": at.isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": _without_secrets(record.getMessage()),
+            **_fields(record),
+        }
+        if record.exc_info:
+            entry["exception"] = _without_secrets(self.formatException(record.exc_info))
+        return json.dumps(entry, default=lambda value: _without_secrets(str(value)))
+
+
+class _Text(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        words = [self.formatTime(record, "%H:%M:%S"), f"{record.levelname:<7}", record.getMessage()]
+        words += [f"{name}={value}" for name, value in _fields(record).items()]
+        text = " ".join(words)
+        if record.exc_info:
+            text += "\n" + self.formatException(record.exc_info)
+        text = _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], _without_secrets(text))
+        return text.replace("\n", "\n    ")  # so that no quoted text can pass for an entry
+
+
+def _fields(record: logging.LogRecord) -> dict[str, object]:
+    """What came as `extra`."""
+    return {name: value for name, value in vars(record).items() if name not in _NOT_FIELDS}
+
+
+def _without_secrets(text: str) -> str:
+    return _OUR_SECRETS.sub(r"\1[redacted]", redact(text))

@@ -1,0 +1,54 @@
+"""The route table: what anyone may fetch, and what needs a caller."""
+
+import asyncio
+
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+from starlette.routing import BaseRoute, Mount, Route, Router
+from starlette.types import Receive, Scope, Send
+
+from outlast.protocols import api
+from outlast.runtime import Runtime
+from outlast.server.denials import Denied
+from outlast.store import StoreUnavailable
+
+READINESS_TIMEOUT_S = 3
+
+
+def public(runtime: Runtime) -> list[BaseRoute]:
+    async def readiness(request: Request) -> Response:
+        try:
+            async with asyncio.timeout(READINESS_TIMEOUT_S):
+                await runtime.check_ready()
+        except (StoreUnavailable, TimeoutError):  # the details are for the log, not for anyone
+            message = "The database is out of reach, or takes no writes."
+            raise Denied(503, "storage_unavailable", message, {"retry-after": "1"}) from None
+        return JSONResponse({"status": "ready"})
+
+    return [
+        Route("/readiness", readiness),
+    ]
+
+
+def guarded(runtime: Runtime) -> Router:
+    endpoints = [Route("/me", _me), *api.routes(runtime)]
+    return _router(
+        Mount("/v1", _router(*endpoints)),
+        *endpoints,  # Foundry's container contract has no /v1
+    )
+
+
+async def _me(request: Request) -> Response:
+    caller = request.state.caller
+    return JSONResponse(
+        {"owner": caller.owner, "name": caller.name, "permissions": caller.permissions}
+    )
+
+
+def _router(*routes: BaseRoute) -> Router:
+    return Router(routes, redirect_slashes=False, default=_no_route)
+
+
+async def _no_route(scope: Scope, receive: Receive, send: Send) -> None:
+    message = f"There is nothing at {scope['path'][:200]!r}. The API begins at /v1/responses."
+    raise Denied(404, "not_found", message)

@@ -1,0 +1,78 @@
+"""OpenTelemetry spans by the GenAI conventions, without messages, arguments or results."""
+
+import contextlib
+from collections.abc import Iterator
+
+from opentelemetry import trace
+from opentelemetry.trace import Span, SpanKind, StatusCode
+
+from outlast.core.state import Call, Turn
+from outlast.runtime.observer import Observer
+
+_PROVIDERS = {"openai-chat": "openai"}  # the others go by their own names
+
+
+class Tracing(Observer):
+    """Records nothing until the application sets up an OpenTelemetry SDK."""
+
+    def __init__(self) -> None:
+        self._tracer = trace.get_tracer("outlast")
+
+    @contextlib.contextmanager
+    def working(self, turn: Turn) -> Iterator[None]:
+        created = turn.created
+        with self._span("invoke_agent", created.agent, turn.id) as span:
+            span.set_attribute("gen_ai.agent.name", created.agent)
+            span.set_attribute("gen_ai.conversation.id", created.conversation_id)
+            span.set_attribute("outlast.turn.attempt", turn.attempt.number)
+            span.set_attribute("outlast.turn.after_crash", turn.worker is not None)
+            yield
+            span.set_attribute("outlast.turn.status", turn.status)
+            if turn.ending and turn.ending.failure:
+                _fail(span, turn.ending.failure.code)
+
+    @contextlib.contextmanager
+    def calling_model(self, turn: Turn, model: str) -> Iterator[None]:
+        provider, name = model.split(":", 1) if ":" in model else ("custom", model)
+        before, steps = turn.usage, len(turn.steps)
+        with self._span("chat", name, turn.id, SpanKind.CLIENT) as span:
+            span.set_attribute("gen_ai.provider.name", _PROVIDERS.get(provider, provider))
+            span.set_attribute("gen_ai.request.model", name)
+            span.set_attribute("gen_ai.conversation.id", turn.created.conversation_id)
+            yield
+            for tokens in ("input_tokens", "output_tokens"):
+                used = getattr(turn.usage, tokens) - getattr(before, tokens)
+                span.set_attribute(f"gen_ai.usage.{tokens}", used)
+            if len(turn.steps) > steps:
+                span.set_attribute("gen_ai.response.finish_reasons", [turn.steps[-1].reason])
+            elif turn.attempt.fault:
+                _fail(span, turn.attempt.fault.failure.code)
+
+    @contextlib.contextmanager
+    def running_tool(self, turn_id: str, call: Call) -> Iterator[None]:
+        with self._span("execute_tool", call.request.name, turn_id) as span:
+            span.set_attribute("gen_ai.tool.name", call.request.name)
+            span.set_attribute("gen_ai.tool.call.id", call.id)
+            yield
+
+    @contextlib.contextmanager
+    def _span(
+        self, operation: str, subject: str, turn_id: str, kind: SpanKind = SpanKind.INTERNAL
+    ) -> Iterator[Span]:
+        with self._tracer.start_as_current_span(
+            f"{operation} {subject}",
+            kind=kind,
+            attributes={"gen_ai.operation.name": operation, "outlast.turn.id": turn_id},
+            record_exception=False,  # its message may quote the conversation
+            set_status_on_exception=False,
+        ) as span:
+            try:
+                yield span
+            except Exception as error:
+                _fail(span, type(error).__qualname__)
+                raise
+
+
+def _fail(span: Span, kind: str) -> None:
+    span.set_attribute("error.type", kind)
+    span.set_status(StatusCode.ERROR)
