@@ -13,11 +13,10 @@ from outlast.protocols.errors import invalid, unsupported
 T = TypeVar("T")
 Json = dict[str, Any]
 
-# Ids reach the database as text, which cannot hold a NUL.
-Id = Annotated[str, msgspec.Meta(pattern=r"^[^\x00]+$", max_length=500)]
+Id = Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
 
 _MAX_COMPLAINT_CHARS = 300
-_PLACE = re.compile(r" - at `(?:key` in `)?\$\.?(.*)`$")
+_PLACE = re.compile(r"(.*) - at `(?:key` in `)?\$\.?([\w.\[\]]*)`", re.DOTALL)
 _FIELD = re.compile(r"Object (contains unknown|missing required) field `(.*)`$", re.DOTALL)
 
 
@@ -53,10 +52,10 @@ def checked(value: object, shape: type[T], *, at: str = "", strict: bool = True)
 
 
 def _refusal(complaint: str, at: str) -> Refusal:
-    place = _PLACE.search(complaint)
-    complaint = complaint[: place.start()] if place else complaint
+    place = _PLACE.fullmatch(complaint)
+    complaint = place[1] if place else complaint
     field = _FIELD.match(complaint)
-    steps = (at, place and place[1], field and field[2])
+    steps = (at, place and place[2], field and field[2])
     param = ".".join(filter(None, steps))[:_MAX_COMPLAINT_CHARS]
     if field and field[1] == "contains unknown":
         return unsupported(param, "Leave it out.")

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
@@ -14,10 +16,11 @@ from outlast.protocols.errors import error_event
 from outlast.runtime import Runtime
 from outlast.store import StoreUnavailable
 
+T = TypeVar("T")
+
 KEEP_ALIVE_S = 15
 CANCEL_PATIENCE_S = 5
 
-_Task = asyncio.Task[object]
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
     (b"cache-control", b"no-store"),
@@ -45,65 +48,75 @@ class Receipt:
                 await self.runtime.cancel_own(self.caller, record)
 
 
-class AwaitedReply(Response):
+class _Delivery(Response, ABC):
+    def __init__(self, receipt: Receipt | None) -> None:
+        super().__init__()
+        self._receipt = receipt
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        whole = False
+        async with _running(_departure(receive)) as gone:
+            with contextlib.suppress(OSError):  # how some servers say that the client has left
+                whole = await self._deliver(send, gone)
+                if not gone.done():
+                    await _write(send, b"", more=False)
+        if self._receipt and not whole:
+            await self._receipt.client_left()
+
+    @abstractmethod
+    async def _deliver(self, send: Send, gone: asyncio.Task[None]) -> bool:
+        """Returns whether the reply reached its end."""
+
+    def _mark_delivered(self, gone: asyncio.Task[None]) -> None:
+        if self._receipt and not gone.done():
+            self._receipt.delivered()
+
+
+class AwaitedReply(_Delivery):
     """The reply to a create, in one piece, once `make` has it."""
 
     def __init__(self, make: Callable[[], Awaitable[Response]], receipt: Receipt) -> None:
-        super().__init__()
+        super().__init__(receipt)
         self._make = make
-        self._receipt = receipt
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with _running(_departure(receive), self._make()) as (gone, making):
+    async def _deliver(self, send: Send, gone: asyncio.Task[None]) -> bool:
+        async with _running(self._make()) as making:
             await asyncio.wait([gone, making], return_when=asyncio.FIRST_COMPLETED)
-            if not gone.done():
-                reply = making.result()
-                assert isinstance(reply, Response)
-                await _start(send, reply.status_code, reply.raw_headers)
-                await _write(send, bytes(reply.body))
-                await _write(send, b"")  # a server holds a write back until the last has drained
             if gone.done():
-                await self._receipt.client_left()
-                return
-            self._receipt.delivered()
-            await _write(send, b"", more=False)
+                return False
+            reply = making.result()
+        await _start(send, reply.status_code, reply.raw_headers)
+        await _write(send, bytes(reply.body))
+        await _write(send, b"")  # a server holds a write back until the last one has drained
+        self._mark_delivered(gone)
+        return True
 
 
-class EventStream(Response):
+class EventStream(_Delivery):
     """Server-sent events. A refusal ahead of the first chunk is an ordinary HTTP error."""
 
     def __init__(self, chunks: AsyncGenerator[bytes, None], receipt: Receipt | None = None) -> None:
-        super().__init__()
+        super().__init__(receipt)
         self._chunks = chunks
-        self._receipt = receipt
         self._started = False
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with (
-            _running(_departure(receive)) as (gone,),
-            _running(self._relay(send, gone)) as (relay,),
-        ):
+    async def _deliver(self, send: Send, gone: asyncio.Task[None]) -> bool:
+        async with _running(self._relay(send, gone)) as relay:
             while not (gone.done() or relay.done()):
                 done, _ = await asyncio.wait(
                     [gone, relay], timeout=KEEP_ALIVE_S, return_when=asyncio.FIRST_COMPLETED
                 )
                 if self._started and not done:
                     await _write(send, b": keep-alive\n\n")
-            whole = relay.done() and relay.result()
-            if not gone.done():
-                await _write(send, b"", more=False)
-        if self._receipt and not whole:
-            await self._receipt.client_left()
+            return relay.done() and relay.result()
 
-    async def _relay(self, send: Send, gone: _Task) -> bool:
-        """Returns whether the stream reached its end."""
+    async def _relay(self, send: Send, gone: asyncio.Task[None]) -> bool:
         async with contextlib.aclosing(self._chunks) as chunks:
             first = await anext(chunks)
             await _start(send, 200, _STREAM_HEADERS)
             self._started = True
             await _write(send, first)
-            if self._receipt and not gone.done():
-                self._receipt.delivered()
+            self._mark_delivered(gone)
             try:
                 async for chunk in chunks:
                     if chunk:
@@ -122,14 +135,13 @@ async def cancel_and_wait(runtime: Runtime, caller: Caller, turn_id: str) -> Non
 
 
 @contextlib.asynccontextmanager
-async def _running(*work: Awaitable[object]) -> AsyncGenerator[list[_Task], None]:
-    tasks = [asyncio.ensure_future(each) for each in work]
+async def _running(work: Awaitable[T]) -> AsyncGenerator[asyncio.Task[T], None]:
+    task = asyncio.ensure_future(work)
     try:
-        yield tasks
+        yield task
     finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 async def _departure(receive: Receive) -> None:

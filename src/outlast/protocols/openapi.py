@@ -30,6 +30,7 @@ def describe(endpoints: Sequence[Endpoint], base_url: str) -> Json:
         paths.setdefault(endpoint.path, {})[endpoint.method.lower()] = _operation(
             endpoint, components
         )
+    components["Message"]["required"].remove("type")  # it is filled in before the check
     return {
         "openapi": "3.1.0",
         "info": {"title": "Outlast", "version": "1", "description": _ABOUT},

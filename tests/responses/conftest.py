@@ -1,0 +1,16 @@
+import contextlib
+
+import pytest
+
+from tests.responses.served import serving
+
+
+@pytest.fixture
+async def serve(tmp_path):
+    """`await serve(script)` serves the shop agent on that script until the test ends."""
+    async with contextlib.AsyncExitStack() as exits:
+
+        async def start(script, **options):
+            return await exits.enter_async_context(serving(tmp_path, script, **options))
+
+        yield start

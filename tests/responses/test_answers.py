@@ -1,0 +1,155 @@
+"""Approvals, client-side tools, and clients that keep the history themselves."""
+
+import pytest
+
+from outlast.core.messages import Prompt, Reply, ToolCall, ToolResult
+from outlast.testing import Call, Drop, Reasoning
+from tests.responses.served import WEATHER
+from tests.responses.streams import follow
+
+HI = {"role": "user", "content": "Hi"}
+REFUND, LOOK_UP = Call("refund", {"order": 17}), Call("look_up", {"order": 17})
+ASK_WEATHER = Call("weather", {"city": "Oslo"})
+
+
+def approve(request, yes=True, **more):
+    return {
+        "type": "mcp_approval_response",
+        "approval_request_id": request.id,
+        "approve": yes,
+        **more,
+    }
+
+
+def result(call, output="Rain."):
+    return {"type": "function_call_output", "call_id": call.call_id, "output": output}
+
+
+def told(api):
+    """The model's latest history, in brief."""
+    lines = []
+    for message in api.model.requests[-1].messages:
+        match message:
+            case Prompt():
+                lines.append(message.content[0].text)
+            case Reply():
+                lines.append(
+                    [p.name if isinstance(p, ToolCall) else p.text for p in message.content]
+                )
+            case ToolResult():
+                lines.append(message.output if message.outcome == "ok" else message.outcome)
+    return lines
+
+
+async def test_a_step_may_mix_hosted_approved_and_client_tools(serve):
+    api = await serve([[LOOK_UP, REFUND, ASK_WEATHER], "Done."])
+    asked = await api.sdk.responses.create(input="Hi", tools=[WEATHER])
+    hosted, request, call = asked.output
+    assert [i.type for i in asked.output] == ["mcp_call", "mcp_approval_request", "function_call"]
+    assert (hosted.status, call.arguments) == ("completed", '{"city": "Oslo"}')
+    assert follow(await api.events(asked.id))[2] == call.to_dict()
+    assert api.ran == [("look_up", 17)]
+
+    done = await api.sdk.responses.create(
+        input=[approve(request), result(call)], previous_response_id=asked.id
+    )
+    assert done.output[0].approval_request_id == request.id
+    assert told(api)[2:] == ["Order 17 has shipped.", "Refunded 17.", "Rain."]
+
+
+async def test_an_approval_answered_twice_runs_its_tool_once(serve):
+    api = await serve([REFUND, "Done."])
+    asked = await api.sdk.responses.create(input="Hi")
+    body = {"input": [approve(asked.output[0])], "previous_response_id": asked.id}
+    assert (await api.post("/responses", body)).status == 200
+    assert (await api.post("/responses", body)).refusal == (409, "already_answered", "input")
+    assert api.ran == [("refund", 17)]
+
+
+async def test_an_approval_by_itself_continues_the_turn_that_asked(serve):
+    api = await serve([REFUND, "Done."])
+    asked = await api.sdk.responses.create(input="Hi")
+    done = await api.sdk.responses.create(input=[approve(asked.output[0])])
+    assert (done.conversation, api.ran) == (asked.conversation, [("refund", 17)])
+
+
+async def test_a_stateless_client_sends_all_output_back(serve):
+    first = [Reasoning("Hm."), "Looking.", LOOK_UP]
+    api = await serve([["Wrong", Drop()], first, [ASK_WEATHER, ASK_WEATHER], "Done."])
+    asked = await api.sdk.responses.create(input=[HI], tools=[WEATHER], store=False)
+    history = [HI, *(item.model_dump() for item in asked.output), *map(result, asked.output[-2:])]
+    assert (await api.sdk.responses.create(input=history, store=False)).output_text == "Done."
+    assert told(api) == [
+        "Hi",
+        ["Hm.", "Looking.", "look_up"],
+        "Order 17 has shipped.",
+        ["weather", "weather"],
+        "Rain.",
+        "Rain.",
+    ]
+
+
+@pytest.mark.parametrize("store", [True, False])
+@pytest.mark.parametrize(("yes", "outcome"), [(True, "Refunded 17."), (False, "denied")])
+async def test_a_stateless_approval_is_an_answer_once_and_history_afterwards(
+    serve, store, yes, outcome
+):
+    api = await serve([["Sure.", REFUND, ASK_WEATHER], "Done.", "Bye."])
+    asked = await api.sdk.responses.create(input=[HI], tools=[WEATHER], store=store)
+    said, request, call = asked.output
+    history = [HI, said, request, approve(request, yes), call, result(call)]
+    done = await api.sdk.responses.create(input=history, store=store)
+    assert told(api) == ["Hi", ["Sure.", "refund", "weather"], outcome, "Rain."]
+
+    history += [*done.output, {"role": "user", "content": "Thanks"}]
+    assert (await api.sdk.responses.create(input=history, store=store)).output_text == "Bye."
+    assert told(api).count(outcome) == 1
+    assert api.ran == [("refund", 17)] * yes
+
+
+async def test_a_stateless_client_can_answer_one_request_after_another(serve):
+    api = await serve([REFUND, [Call("refund", {"order": n}) for n in (18, 19)], "Done."])
+    history = [HI]
+    for yes in (False, True, True):
+        history += (await api.sdk.responses.create(input=history)).output
+        waiting = [
+            item for item in history[-2:] if getattr(item, "type", "") == "mcp_approval_request"
+        ]
+        history.append(approve(waiting[0], yes))
+    assert (await api.sdk.responses.create(input=history)).output_text == "Done."
+    assert told(api) == [
+        "Hi",
+        ["refund"],
+        "denied",
+        ["refund", "refund"],
+        "Refunded 18.",
+        "Refunded 19.",
+    ]
+
+
+async def test_an_approved_call_runs_from_the_hosts_record_not_the_clients(serve):
+    api = await serve([REFUND, "Done."])
+    (request,) = (await api.sdk.responses.create(input="Hi")).output
+    edited = request.to_dict() | {"arguments": '{"order": 99}'}
+    await api.sdk.responses.create(input=[HI, edited, approve(request)])
+    assert api.ran == [("refund", 17)]
+
+
+async def test_references_stand_for_stored_items_of_ones_own(serve):
+    api = await serve([LOOK_UP, "Shipped.", "Bye."])
+    first = await api.sdk.responses.create(input="Hi")
+    references = [{"type": "item_reference", "id": first.output[0].id}, {"id": first.output[1].id}]
+    await api.sdk.responses.create(input=[HI, *references, HI])
+    assert told(api) == ["Hi", ["look_up"], "Order 17 has shipped.", ["Shipped."], "Hi"]
+    assert (await api.post("/responses", {"input": references}, key="bob")).status == 404
+    assert (await api.post("/responses", {"input": references * 2})).status == 404
+
+
+async def test_an_answer_to_nothing_is_refused(serve):
+    api = await serve([])
+    for item in (
+        {"type": "function_call_output", "call_id": "call_1", "output": "x"},
+        {"type": "mcp_approval_response", "approval_request_id": "call_1", "approve": True},
+    ):
+        refused = await api.post("/responses", {"input": [item]})
+        assert refused.refusal == (400, "no_such_open_call", "input")
