@@ -5,6 +5,7 @@ import logging
 from collections import deque
 from typing import Protocol
 
+from outlast.runtime.observer import Observer
 from outlast.store import Store, StoreUnavailable, Write
 
 log = logging.getLogger("outlast.runtime")
@@ -48,8 +49,9 @@ class _Awaited:
 
 
 class Committer:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, observer: Observer | None = None) -> None:
         self._store = store
+        self._observer = observer or Observer()
         self._waiting: deque[Entry] = deque()
         self._wanted = asyncio.Event()
         self.outage: StoreUnavailable | None = None
@@ -78,6 +80,8 @@ class Committer:
 
     async def _commit(self, batch: list[tuple[Entry, Write]]) -> list[tuple[Entry, Write]]:
         """Returns the writes to repeat. They stay as they are, which is what makes that safe."""
+        loop = asyncio.get_running_loop()
+        began = loop.time()
         try:
             outcomes = await self._store.commit([write for _, write in batch])
         except StoreUnavailable as error:
@@ -97,6 +101,7 @@ class Committer:
                 return []
             # One write that the database rejects must not fail the other turns.
             return [left for one in batch for left in await self._commit([one])]
+        self._observer.synced(loop.time() - began)
         if self.outage:
             log.info("The database takes writes again.")
             self.outage = None

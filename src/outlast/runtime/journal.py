@@ -70,6 +70,7 @@ class Journal:
     def settle(self, outcome: bool | Exception) -> None:
         if outcome is True:
             self._ledger.feeds.publish(self.turn.id, self._position, self._in_flight)
+            self._ledger.observer.committed(self.turn, self._in_flight)
         else:
             self.fail(outcome or LeaseLost())
         if self._pending and not self._failure:

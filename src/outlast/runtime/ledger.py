@@ -24,8 +24,9 @@ class Ledger:
     def __init__(self, env: Environment) -> None:
         self._env = env
         self._store = env.store
-        self.committer = Committer(env.store)
+        self.committer = Committer(env.store, env.observer)
         self.feeds = Feeds(env.store)
+        self.observer = env.observer
         self.listeners: list[Callable[[Change], None]] = []
 
     async def record(self, caller: Caller, turn_id: str) -> TurnRecord:
@@ -103,6 +104,7 @@ class Ledger:
             self.feeds.publish(turn.id, turn.length, [event for event, _ in pairs])
             for event, _ in pairs:
                 apply(turn, event)
+            self.observer.committed(turn, [event for event, _ in pairs])
         for listener in list(self.listeners):
             listener(change)
         return change.conversation

@@ -20,7 +20,7 @@ async def call_model(
 ) -> None:
     reader = Reader(journal.turn, request)
     try:
-        await _stream(journal, model, request, reader, limits)
+        await _stream(env, journal, model, request, reader, limits)
         journal.append(reader.end(env.now()))
         return
     except ModelError as error:
@@ -35,11 +35,17 @@ async def call_model(
 
 
 async def _stream(
-    journal: Journal, model: Model, request: ModelRequest, reader: Reader, limits: Limits
+    env: Environment,
+    journal: Journal,
+    model: Model,
+    request: ModelRequest,
+    reader: Reader,
+    limits: Limits,
 ) -> None:
     loop = asyncio.get_running_loop()
     allowed_s, since = limits.first_token_s, loop.time()
     timer: asyncio.TimerHandle
+    answering = False
 
     # Setting a timer for each delta would cost more than relaying it, so one timer looks again.
     def watch() -> None:
@@ -54,6 +60,9 @@ async def _stream(
     try:
         async with asyncio.timeout(None) as deadline:
             async for part in parts:
+                if not answering:
+                    answering = True
+                    env.observer.first_part(model.name, loop.time() - since)
                 allowed_s, since = limits.stall_s, loop.time()
                 journal.append(reader.read(part))
             timer.cancel()

@@ -4,6 +4,7 @@ import asyncio
 import json
 import logging
 from collections.abc import Coroutine, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +51,8 @@ class ToolRuns:
 
     def start(self, call: Call, tool: Tool) -> None:
         deadline = asyncio.get_running_loop().time() + tool.timeout_s
-        task = asyncio.create_task(_result(call.id, tool.run(self._tool_context(call))))
+        watched = self._env.observer.running_tool(self._context["turn_id"], call)
+        task = asyncio.create_task(_result(call.id, tool.run(self._tool_context(call)), watched))
         self.runs.append(ToolRun(call.id, tool, task, deadline))
 
     async def wait(self) -> None:
@@ -110,8 +112,11 @@ class ToolRuns:
         log.warning("%s raised.", what, exc_info=error, extra={"turn": self._context["turn_id"]})
 
 
-async def _result(call_id: str, output: Coroutine[Any, Any, str]) -> ToolResult:
+async def _result(
+    call_id: str, output: Coroutine[Any, Any, str], watched: AbstractContextManager[object]
+) -> ToolResult:
     try:
-        return ToolResult(call_id, await output)
+        with watched:
+            return ToolResult(call_id, await output)
     except ToolError as error:
         return ToolResult(call_id, str(error), "error")

@@ -70,6 +70,10 @@ class Worker:
 
     async def run(self, name: str, parent_id: str | None) -> bool:
         """True if the turn ended, False if it was left for another worker. Raises LeaseLost."""
+        with self._env.observer.working(self._turn):
+            return await self._run(name, parent_id)
+
+    async def _run(self, name: str, parent_id: str | None) -> bool:
         self._journal.append([Claimed(self._env.now(), name, self._env.store.sole)])
         if self._turn.attempt.crashes:
             await self._journal.flush()  # or a turn that kills its host would never be counted
@@ -170,7 +174,8 @@ class Worker:
             accepts_prefill=getattr(model, "prefill", False),
         )
         self._journal.append([ModelCalled(self._env.now(), model.name, fallback)])
-        await call_model(self._env, self._journal, model, request, agent.limits)
+        with self._env.observer.calling_model(self._turn, model.name):
+            await call_model(self._env, self._journal, model, request, agent.limits)
 
     async def _prepare(self) -> None:
         agent, workspaces, past = self._agent, self._env.workspaces, self._past
