@@ -9,11 +9,7 @@ from azure.ai.agentserver.responses import (
     TextResponse,
 )
 
-options = ResponsesServerOptions(resilient_background=True)
-app = ResponsesAgentServerHost(options=options, configure_observability=None)
 
-
-@app.response_handler
 async def handle(request, context, cancellation_signal):
     message = await context.get_input_text()
 
@@ -31,4 +27,8 @@ async def handle(request, context, cancellation_signal):
     return TextResponse(context, request, text=words())
 
 
-app.run("127.0.0.1", 8088)
+if __name__ == "__main__":  # an import must not start it outside its private network
+    options = ResponsesServerOptions(resilient_background=True)
+    app = ResponsesAgentServerHost(options=options, configure_observability=None)
+    app.response_handler(handle)
+    app.run("127.0.0.1", 8088)
