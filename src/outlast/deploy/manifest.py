@@ -38,6 +38,7 @@ class Deploy(Struct, frozen=True):
 class Container(Struct, frozen=True):
     base: Annotated[str, Meta(pattern=r"^\w\S*\Z")] = "docker.io/library/python:3.12-slim"
     engine: Engine | None = None
+    platform: Literal["linux/amd64", "linux/arm64"] | None = None
 
 
 class Manifest(Struct, frozen=True):
@@ -107,6 +108,7 @@ _EXPECTED = {
     "container": "a table, [container]",
     "container.base": "an image's name",
     "container.engine": '"docker", "podman" or "buildah"',
+    "container.platform": '"linux/amd64" or "linux/arm64"',
 }
 
 

@@ -1,0 +1,125 @@
+"""`outlast init`, and every question that a lifecycle command can ask."""
+
+import shlex
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+import typer
+
+from outlast.cli.output import fail, say
+from outlast.deploy import scaffold
+from outlast.deploy.manifest import FILE
+
+
+class Prompt(NamedTuple):
+    text: str
+    menu: Mapping[str, str] | None = None  # each answer, and what it means
+
+
+PROMPTS = {
+    "name": Prompt("Name of the agent"),
+    "template": Prompt("Template", scaffold.TEMPLATES),
+    "provider": Prompt("Model provider", {k: v[0] for k, v in scaffold.PROVIDERS.items()}),
+    "model": Prompt("Model name"),
+    "mode": Prompt("Deploy mode", scaffold.MODES),
+    "down": Prompt("Remove all of this?"),
+}
+
+NoPrompt = Annotated[bool, typer.Option("--no-prompt", help="Never ask anything.")]
+
+
+def may_ask(no_prompt: bool) -> bool:
+    return not no_prompt and all(s is not None and s.isatty() for s in (sys.stdin, sys.stdout))
+
+
+def ask(key: str, default: str, problem: Callable[[str], str | None] = lambda _: None) -> str:
+    import questionary
+
+    text, menu = PROMPTS[key]
+    if menu:
+        choices = [questionary.Choice(f"{k}: {about}", k) for k, about in menu.items()]
+        question = questionary.select(text, choices, default=default)
+    else:
+        question = questionary.text(text, default, validate=lambda a: problem(a.strip()) or True)
+    try:
+        return str(question.unsafe_ask()).strip()
+    except EOFError:
+        raise KeyboardInterrupt from None
+
+
+def confirm(key: str) -> bool:
+    import questionary
+
+    try:
+        return bool(questionary.confirm(PROMPTS[key].text, default=False).unsafe_ask())
+    except EOFError:
+        return False
+
+
+def init(
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Default: this folder.")] = Path(),
+    name: Annotated[str | None, typer.Option(help="Default: the folder's name.")] = None,
+    template: Annotated[
+        str | None, typer.Option(metavar="|".join(scaffold.TEMPLATES), help="Default: chat.")
+    ] = None,
+    model: Annotated[
+        str | None, typer.Option(metavar="PROVIDER:NAME", help="Default: a small local model.")
+    ] = None,
+    deploy_mode: Annotated[
+        str | None, typer.Option(metavar="|".join(scaffold.MODES), help="Default: code.")
+    ] = None,
+    no_prompt: NoPrompt = False,
+) -> None:
+    """Start a project: a manifest, an agent and its test. No file is overwritten.
+
+    In a terminal it asks for what the options leave open.
+    """
+    if name is not None and (problem := scaffold.name_problem(name)):
+        fail(f"--name: {problem}")
+    if model is not None and (problem := scaffold.model_problem(model)):
+        fail(f"--model: {problem}")
+    for flag, given, menu in (
+        ("--template", template, scaffold.TEMPLATES),
+        ("--deploy-mode", deploy_mode, scaffold.MODES),
+    ):
+        if given is not None and given not in menu:
+            fail(f"{flag} is one of {', '.join(menu)}, not {given!r}.")
+    if (folder / FILE).exists():
+        say(f"{folder / FILE} exists, so this is a project already. Nothing was changed.")
+        return
+
+    choose = ask if may_ask(no_prompt) else _take_default
+    name = name or choose("name", scaffold.name_for(folder), scaffold.name_problem)
+    template = template or choose("template", "chat")
+    if model is None:
+        provider = choose("provider", "local")
+        offered = scaffold.PROVIDERS[provider][1]
+        model = f"{provider}:" + choose(
+            "model", offered, lambda answer: scaffold.model_problem(f"{provider}:{answer}")
+        )
+    choices = scaffold.Choices(name, template, model, deploy_mode or choose("mode", "code"))
+    try:
+        written = scaffold.write(folder, choices)
+    except OSError as error:
+        fail(f"Cannot write {error.filename}: {error.strerror}. Name another folder.")
+    for file, is_new in written.items():
+        say(f"Wrote {folder / file}" if is_new else f"Kept {folder / file}, which exists")
+    _suggest_next_steps(folder, choices)
+
+
+def _take_default(
+    key: str, default: str, problem: Callable[[str], str | None] = lambda _: None
+) -> str:
+    return default
+
+
+def _suggest_next_steps(folder: Path, choices: scaffold.Choices) -> None:
+    provider = choices.model.partition(":")[0].removesuffix("-chat")
+    if provider in ("openai", "anthropic"):
+        say(f"\nThe model needs {provider.upper()}_API_KEY, in your shell or in {folder / '.env'}.")
+    if choices.model == f"local:{scaffold.PROVIDERS['local'][1]}":
+        say("\nThis model (724 MB) suits a first run. Real work needs a larger one.")
+    change = [] if folder.resolve() == Path.cwd() else [shlex.join(["cd", str(folder)])]
+    say("\n  ".join(["\nNext:", *change, "outlast deploy", 'outlast invoke "What is 2+2?"']))

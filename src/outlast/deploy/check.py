@@ -1,0 +1,36 @@
+"""Run by a new release while the old one still serves: do its agents load and open?
+
+Opening also downloads a local model, which keeps that out of the gap between the two.
+"""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from outlast.core.parts import ModelError
+from outlast.deploy import manifest
+from outlast.host import Host, SetupError
+from outlast.host.loading import load_host, users_traceback
+
+
+async def _open_and_close(host: Host) -> None:
+    for agent in host.agents.values():
+        await agent.open()
+        await agent.aclose()
+
+
+def problem_of(folder: Path) -> str | None:
+    try:
+        asyncio.run(_open_and_close(load_host(manifest.load(folder).entry)))
+    except (manifest.ManifestError, SetupError, ModelError) as error:
+        return str(error)
+    except Exception as error:
+        return users_traceback(error)
+    return None
+
+
+if __name__ == "__main__":
+    problem = problem_of(Path(sys.argv[1]))
+    print(problem or "The agents load.", flush=True)
+    os._exit(1 if problem else 0)  # a thread that the project started must not hold this up

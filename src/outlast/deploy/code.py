@@ -1,0 +1,79 @@
+"""Code mode: a release is the project's files and a virtual environment, under a supervisor."""
+
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from outlast.deploy import variables
+from outlast.deploy.environment import Environment
+from outlast.deploy.processes import run_task
+from outlast.deploy.state import Launch
+from outlast.deploy.supervisor import Supervisor
+from outlast.deploy.target import host_settings, refuse_busy_port
+
+
+def build(env: Environment, folder: Path, install: list[str]) -> None:
+    uv = find_uv_bin()
+    create = [uv, "venv", "--no-project", "--relocatable", "--python", sys.executable, "venv"]
+    run_task(env, "Creating the release's environment", create, cwd=folder)
+    fill = [uv, "pip", "install", "--python", "venv", *install]
+    run_task(env, "Installing the release's packages", fill, cwd=folder)
+
+
+class CodeTarget:
+    def __init__(self, env: Environment) -> None:
+        self._env = env
+        self._supervisor = Supervisor(env)
+
+    def check(self, launch: Launch, timeout_s: float) -> None:
+        run_task(
+            self._env,
+            f"Loading the agents of release {launch.release}",
+            [self._python(launch), "-P", "-m", "outlast.deploy.check", "."],
+            cwd=self._app(launch),
+            variables=self._variables(launch),
+            timeout_s=timeout_s,
+        )
+
+    def start(self, launch: Launch, timeout_s: float) -> None:
+        refuse_busy_port(launch.settings)
+        python = self._python(launch)
+        serve = [str(python), "-P", "-X", self._env.mark("host"), "-m", "outlast", "run", "."]
+        self._supervisor.start(
+            launch,
+            timeout_s,
+            python=python,
+            command=serve,
+            cwd=self._app(launch),
+            variables=self._variables(launch),
+        )
+
+    def stop(self) -> None:
+        self._supervisor.stop()
+
+    def is_ready(self, launch: Launch) -> bool:
+        return self._supervisor.is_ready(launch)
+
+    def running(self) -> list[str]:
+        return self._supervisor.running()
+
+    def logs(self, lines: int, follow: bool) -> Iterator[str]:
+        return self._supervisor.logs(lines, follow)
+
+    def _app(self, launch: Launch) -> Path:
+        return self._env.releases / launch.release / "app"
+
+    def _python(self, launch: Launch) -> Path:
+        return self._env.releases / launch.release / "venv" / "bin" / "python"
+
+    def _variables(self, launch: Launch) -> dict[str, str]:
+        settings = launch.settings
+        own = host_settings(
+            settings, host=settings.host, port=settings.port, data=str(self._env.data)
+        )
+        found = variables.of_machine() | own
+        path = [str(self._python(launch).parent), found.get("PATH", os.defpath)]
+        return found | {"PATH": os.pathsep.join(path)}

@@ -1,0 +1,65 @@
+"""What provisioning and teardown do to an environment's database."""
+
+import asyncio
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+from urllib.parse import urlsplit
+
+from outlast.deploy.environment import Environment
+from outlast.deploy.errors import DeployFailed
+from outlast.host import keys
+from outlast.store import StoreError
+
+T = TypeVar("T")
+
+TIMEOUT_S = 30
+
+
+def location(env: Environment) -> str:
+    return env.state.settings.postgres_url or str(env.data / "outlast.db")
+
+
+def describe(database: str) -> str:
+    """Without a password."""
+    if not database.startswith("postgresql://"):
+        return f"SQLite at {database}"
+    parts = urlsplit(database)
+    return f"PostgreSQL at {parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def migrate_and_add_key(database: str, secret: str) -> bool:
+    """False if that key has been revoked."""
+    key, _ = _run(keys.create_key(database, secret=secret))
+    return key.revoked_at is None
+
+
+def revoke_key(database: str, secret: str) -> None:
+    key, _ = _run(keys.create_key(database, secret=secret))
+    _run(keys.revoke_key(database, key.id))
+
+
+def has_schema(url: str) -> bool:
+    return bool(_run(_query(url, "SELECT to_regnamespace('outlast') IS NOT NULL")))
+
+
+def drop_schema(url: str) -> None:
+    _run(_query(url, "DROP SCHEMA IF EXISTS outlast CASCADE"))
+
+
+async def _query(url: str, statement: str) -> object:
+    from outlast.store.postgres.connections import Server
+
+    server = Server(url, TIMEOUT_S)
+    with server.explained():
+        connection = await server.connect()
+        try:
+            return await connection.fetchval(statement)
+        finally:
+            connection.terminate()
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        return asyncio.run(work)
+    except StoreError as error:
+        raise DeployFailed(str(error)) from None

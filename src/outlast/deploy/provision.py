@@ -1,0 +1,97 @@
+"""Gives an environment its database, API key, port and variables."""
+
+import secrets
+
+from outlast.deploy import database, variables
+from outlast.deploy.environment import DEFAULT, Environment
+from outlast.deploy.errors import DeployError
+from outlast.deploy.manifest import Manifest
+from outlast.deploy.state import Settings, State
+from outlast.deploy.target import Progress, port_problem
+from outlast.host.keys import new_secret
+from outlast.store import StoreError
+from outlast.store.opening import postgres_url
+
+_PORTS = range(20_000, 30_000)  # below those that systems hand to outgoing connections
+
+
+def provision(
+    env: Environment,
+    manifest: Manifest,
+    progress: Progress,
+    *,
+    database_choice: str | None = None,
+    host: str | None = None,
+    port: int | None = None,
+) -> None:
+    """What is not given stays as it was. The caller holds the lock."""
+    earlier = env.state.settings if env.exists else None
+    url = earlier.postgres_url if earlier else None
+    if database_choice is not None:
+        url = _url(database_choice)
+    host = (host or (earlier.host if earlier else "127.0.0.1")).strip("[] ")
+    settings = Settings(
+        host=host,
+        port=_port(env, host, port),
+        postgres_url=url,
+        variables=variables.gather(manifest, earlier.variables if earlier else {}),
+    )
+    # This also proves the URL, before it replaces one that works.
+    new_schemas = [url] if url and not database.has_schema(url) else []
+
+    if not earlier:
+        name = manifest.name if env.name == DEFAULT else f"{manifest.name}-{env.name}"
+        env.state = State(
+            id=secrets.token_hex(6),
+            name=name,
+            folder=str(env.folder),
+            api_key=new_secret(),
+            settings=settings,
+        )
+    state = env.state
+    state.settings, state.provisioned = settings, False
+    state.created_schemas = sorted({*state.created_schemas, *new_schemas})
+    env.save()
+
+    progress(f"Database: {database.describe(database.location(env))}")
+    env.data.mkdir(mode=0o700, exist_ok=True)
+    while not database.migrate_and_add_key(database.location(env), state.api_key):
+        progress("The API key has been revoked, so it is replaced.")
+        state.api_key = new_secret()
+        env.save()
+    state.provisioned = True
+    env.save()
+    progress(f"API key: stored; `{env.command('show --key')}` prints it")
+    progress(f"Address: {settings.url}")
+    progress(f"Variables: {', '.join(settings.variables) or 'none'}")
+    if earlier and earlier.postgres_url != url:
+        progress("The earlier database keeps its data. `outlast db copy` moves SQLite's across.")
+
+
+def _url(choice: str) -> str | None:
+    if choice.strip().lower() == "sqlite":
+        return None
+    try:
+        url = postgres_url(choice)
+    except StoreError as error:
+        raise DeployError(str(error)) from None
+    if url is None:
+        raise DeployError(
+            "--database (OUTLAST_DATABASE) must be `sqlite` or a URL like "
+            "postgresql://USER@HOST/DATABASE. A deployment keeps its SQLite file in .outlast."
+        )
+    return url
+
+
+def _port(env: Environment, host: str, wanted: int | None) -> int:
+    state = env.state if env.exists else None
+    if state and wanted is None and (state.provisioned or state.live):
+        return state.settings.port
+    if state and state.live and wanted == state.live.settings.port:
+        return wanted  # it is busy with this environment's own host
+    earlier = [state.settings.port] if state else []
+    candidates = [wanted] if wanted else [*earlier, *(secrets.choice(_PORTS) for _ in range(20))]
+    for port in candidates:
+        if not (problem := port_problem(host, port)):
+            return port
+    raise DeployError(f"{problem} Choose another --port or --host.")

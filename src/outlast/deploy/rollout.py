@@ -1,0 +1,121 @@
+"""Changes which release serves, and goes back if the new one does not become ready."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from outlast.deploy import processes, releases
+from outlast.deploy.code import CodeTarget
+from outlast.deploy.container import BuildahTarget, EngineTarget
+from outlast.deploy.environment import Environment
+from outlast.deploy.errors import DeployError, DeployFailed
+from outlast.deploy.kubernetes import KubernetesTarget
+from outlast.deploy.manifest import Engine
+from outlast.deploy.state import Launch
+from outlast.deploy.target import Progress, Target
+
+
+@contextmanager
+def changing(env: Environment) -> Iterator[None]:
+    """Take the lock, and end what a killed command left running."""
+    with env.locked():
+        if env.exists:
+            processes.end_tasks(env)
+        try:
+            yield
+        finally:
+            if not env.exists and not any(env.folder.iterdir()):  # refused before it began
+                env.remove_folder()
+
+
+def target_of(env: Environment, launch: Launch) -> Target:
+    if launch.cluster:
+        return KubernetesTarget(env, launch.cluster)
+    return _local_target(env, env.state.releases[launch.release].engine)
+
+
+def all_targets(env: Environment) -> list[Target]:
+    """Every place where the record says that something may run."""
+    if env.state.cluster:
+        return [KubernetesTarget(env, env.state.cluster)]
+    engines = {release.engine for release in env.state.releases.values()}
+    return [_local_target(env, engine) for engine in engines | {None}]
+
+
+def is_serving(env: Environment, launch: Launch) -> bool:
+    state = env.state
+    return state.live == launch and not state.switching and target_of(env, launch).is_ready(launch)
+
+
+def activate(
+    env: Environment, launch: Launch, progress: Progress, *, is_rollback: bool = False
+) -> None:
+    state, old = env.state, env.state.live
+    if launch.settings.postgres_url and "postgres" not in state.releases[launch.release].extras:
+        raise DeployError(
+            f"Release {launch.release} was built for SQLite. Run `{env.command('deploy')}`."
+        )
+    progress(f"Checking release {launch.release}")
+    target_of(env, launch).check(launch, env.state.releases[launch.release].ready_timeout_s)
+
+    state.switching = True
+    env.save()
+    try:
+        _switch(env, launch, progress)
+    except KeyboardInterrupt:
+        progress("Interrupted. Undoing the switch; a second Ctrl-C leaves it as it is.")
+        progress(_restore(env, progress))
+        raise
+    except DeployError as error:
+        raise DeployFailed(f"{error}\n{_restore(env, progress)}") from None
+    if old and old.release != launch.release:
+        state.previous, state.rolled_back = None if is_rollback else old.release, is_rollback
+    state.live, state.switching = launch, False
+    env.save()
+
+
+def roll_back(env: Environment, progress: Progress) -> None:
+    """Run the previous release under the settings in use. A repeat does not go forward again."""
+    state = env.state
+    if state.live and state.rolled_back:
+        progress(f"Already rolled back to release {state.live.release}")
+        if not is_serving(env, state.live):
+            activate(env, state.live, progress)
+        return
+    if not (state.live and state.previous):
+        raise DeployError("There is no earlier release to go back to.")
+    launch = Launch(state.previous, state.live.settings, state.live.cluster)
+    activate(env, launch, progress, is_rollback=True)
+    releases.prune(env)
+
+
+def _switch(env: Environment, launch: Launch, progress: Progress) -> None:
+    if not launch.cluster:  # one process owns a SQLite file, and one the port
+        if any(target.running() for target in all_targets(env)):
+            progress("Stopping the running host, which drains first")
+        for target in all_targets(env):
+            target.stop()
+    progress(f"Starting release {launch.release}")
+    target_of(env, launch).start(launch, env.state.releases[launch.release].ready_timeout_s)
+
+
+def _restore(env: Environment, progress: Progress) -> str:
+    """Go back to what last was ready, settings included. Returns how that went."""
+    state = env.state
+    try:
+        if state.live:
+            progress(f"Rolling back to release {state.live.release}")
+            _switch(env, state.live, progress)
+        else:
+            for target in all_targets(env):
+                target.stop()
+    except DeployError as error:
+        return f"Going back failed too. {error}\nSee `{env.command('doctor')}`."
+    state.switching = False
+    env.save()
+    return f"Rolled back: release {state.live.release} serves." if state.live else "Nothing runs."
+
+
+def _local_target(env: Environment, engine: Engine | None) -> Target:
+    if engine is None:
+        return CodeTarget(env)
+    return BuildahTarget(env) if engine == "buildah" else EngineTarget(env, engine)

@@ -1,0 +1,78 @@
+"""What an environment has on record. Each resource is written here before it is created."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from outlast.deploy.manifest import Engine
+
+FORMAT = 1
+
+Id = Annotated[str, Meta(pattern=r"^[0-9a-f]{12}\Z")]  # it becomes part of paths that are deleted
+
+
+class Settings(Struct, frozen=True):
+    """What `provision` decides. A host gets them when it is next deployed."""
+
+    host: str
+    port: int
+    postgres_url: str | None
+    variables: dict[str, str]
+
+    def __repr__(self) -> str:
+        return f"Settings({self.host}:{self.port})"  # the rest is secret
+
+    @property
+    def address(self) -> tuple[str, int]:
+        """Where this machine reaches the host."""
+        return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(self.host, self.host), self.port
+
+    @property
+    def url(self) -> str:
+        host, port = self.address
+        return f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
+
+
+class Release(Struct):
+    id: Id
+    created_at: int
+    extras: list[str]
+    ready_timeout_s: float
+    image: str | None = None
+    engine: Engine | None = None  # None for code, and for an image that was built elsewhere
+    built: bool = False
+
+
+class Cluster(Struct, frozen=True):
+    context: str
+    namespace: str
+    replicas: int
+    registry: str | None = None
+
+
+class Launch(Struct, frozen=True):
+    """A release together with the settings that it runs under."""
+
+    release: Id
+    settings: Settings
+    cluster: Cluster | None = None
+
+
+class State(Struct, kw_only=True):
+    format: int = FORMAT
+    id: Id  # marks the environment's processes, containers and Kubernetes objects
+    name: str  # fixed when first provisioned, so that renaming the project orphans nothing
+    folder: str
+    api_key: str
+    settings: Settings
+    provisioned: bool = False
+    created_schemas: list[str] = []  # the PostgreSQL URLs where Outlast had no tables before
+    cluster: Cluster | None = None
+    releases: dict[Id, Release] = {}
+    live: Launch | None = None  # the last that became ready
+    switching: bool = False  # something other than `live` may be running
+    previous: Id | None = None
+    rolled_back: bool = False
+
+    def __repr__(self) -> str:
+        return f"State({self.id})"
