@@ -4,7 +4,7 @@ Each function gives the conversation's next record and what must be committed wi
 accepts that only if the record has not changed meanwhile, which settles every race.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -72,6 +72,26 @@ def admit(
     if steer_by and phase == "running" and not conversation.stop:
         _set(t, stop=Stop("steer", steer_by))
     return _start_next(t)
+
+
+def dismiss(conversation: Conversation, created: ev.Created, caller: Caller) -> Transition:
+    """Closes the calls that wait for answers, by a turn that is cancelled as it starts."""
+    if conversation.phase != "awaiting" or conversation.checkpointing:
+        raise _locked("Look at it again, then stop what is still waiting.")
+    stop = Stop("cancel", caller.label)
+    dismissing = replace(conversation, head=created.turn_id, phase="running", stop=stop)
+    return Transition(
+        dismissing, created.at, started=created.turn_id, started_after=conversation.head
+    )
+
+
+def reorder(conversation: Conversation, first: Sequence[str], now: int) -> Transition:
+    """Of the plain queued turns, those in `first` go ahead, in that order."""
+    places = {turn_id: place for place, turn_id in enumerate(first)}
+    urgent = [queued for queued in conversation.queue if queued.urgent]
+    plain = [queued for queued in conversation.queue if not queued.urgent]
+    plain.sort(key=lambda queued: places.get(queued.turn_id, len(first)))
+    return Transition(replace(conversation, queue=(*urgent, *plain)), now)
 
 
 def add_note(conversation: Conversation, note: Turn) -> Transition:

@@ -33,6 +33,7 @@ class NewTurn(Value, kw_only=True):
     previous_turn_id: str | None = None
     if_busy: commands.IfBusy = "reject"
     identity: Identity | None = None
+    dismisses: bool = False  # it has no input, and only closes the calls that wait for answers
 
 
 class Accepted(Value):
@@ -61,7 +62,9 @@ class Admission:
         if fingerprint:
             self._latest[fingerprint] = task
             task.add_done_callback(lambda _: self._forget(fingerprint, task))
-        # A client that leaves must not part a commit from the start of its worker.
+        # A client that leaves must not part a commit from the start of its worker, and a refusal
+        # that it is no longer there to hear is no error of the host's.
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(task)
 
     def _forget(self, fingerprint: str, task: asyncio.Task[Accepted]) -> None:
@@ -98,15 +101,18 @@ class Admission:
             self._created(request, conversation, head if approvals else None)
         )
         assert isinstance(created, Created)
-        transition = commands.admit(
-            replace(conversation, title=conversation.title or title_of(created.input)),
-            head,
-            created,
-            request.caller,
-            if_busy=request.if_busy,
-            answers=bool(answers),
-            max_queue=self._env.tuning.max_queue,
-        )
+        if request.dismisses:
+            transition = commands.dismiss(conversation, created, request.caller)
+        else:
+            transition = commands.admit(
+                replace(conversation, title=conversation.title or title_of(created.input)),
+                head,
+                created,
+                request.caller,
+                if_busy=request.if_busy,
+                answers=bool(answers),
+                max_queue=self._env.tuning.max_queue,
+            )
         record = record_of(created, conversation, repeats.fingerprint if repeats else None)
         reservations = [_answered(approval) for approval in approvals]
         reservations += repeats.reservations(record.id) if repeats else []
@@ -126,10 +132,11 @@ class Admission:
             return new_conversation(self._env, request.caller.owner)
         previous = await self._previous(request, request.previous_turn_id)
         its = await self._ledger.conversation(request.caller, previous.conversation_id)
-        never_started = previous.status in ("queued", "cancelled") and (
-            not (await self._ledger.turn(previous.id)).began
-        )
-        if its.head == previous.id or never_started:
+        if previous.id in (its.head, *(queued.turn_id for queued in its.queue)):
+            return its
+        # It has ended for good. If it was cancelled in the queue, there is nothing to branch from.
+        may_have_waited = previous.status in ("queued", "cancelled")
+        if may_have_waited and not (await self._ledger.turn(previous.id)).began:
             return its
         return replace(
             new_conversation(self._env, its.owner), head=previous.id, agent=previous.agent

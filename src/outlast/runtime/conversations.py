@@ -1,6 +1,6 @@
 """Commands on whole conversations, and on the history that they hold."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -53,6 +53,14 @@ class Conversations:
             edited = Transition(replace(found, **edit(found)), self._env.now())
             if stored := await self._ledger.commit(edited):
                 return stored
+
+    async def reorder(self, caller: Caller, conversation_id: str, first: Sequence[str]) -> None:
+        """Moves these queued turns to the front of the queue, in this order."""
+        caller.require("chat", "reorder queued messages")
+        while True:
+            found = await self.get(caller, conversation_id)
+            if await self._ledger.commit(commands.reorder(found, first, self._env.now())):
+                return
 
     async def delete(self, caller: Caller, conversation_id: str) -> None:
         caller.require("chat", "delete a conversation")
