@@ -3,6 +3,7 @@
 import asyncio
 import hmac
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from urllib.parse import unquote_to_bytes
 
 from starlette.requests import HTTPConnection
@@ -23,6 +24,7 @@ Authenticate = Callable[[HTTPConnection], Caller | Awaitable[Caller | None] | No
 class Gate:
     """Puts `caller` and `max_json_depth` in the request's state for `guarded`.
 
+    A WebSocket calls `count_request`, from there too, for each message that it takes.
     When a key is revoked, its handlers are cancelled and their streams and sockets closed.
     """
 
@@ -64,11 +66,12 @@ class Gate:
         if scope["type"] == "http":
             receive = limit_body(connection, receive, settings.max_body_bytes)
         caller, key_id = await self._identify(connection)
-        self._rate.count(key_id or (caller.owner, caller.name))
+        count_request = partial(self._rate.count, key_id or (caller.owner, caller.name))
+        count_request()
         if wants_metrics:
             caller.require("all_owners", "read the metrics")
         state = {"caller": caller, "max_json_depth": settings.max_json_depth}
-        scope["state"] = {**scope.get("state", {}), **state}
+        scope["state"] = {**scope.get("state", {}), **state, "count_request": count_request}
         handling = (self._metrics if wants_metrics else self._guarded)(scope, receive, send)
         await (handling if key_id is None else self._while_valid(key_id, handling))
 

@@ -7,9 +7,11 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import BaseRoute, Mount, Route, Router
 from starlette.types import Receive, Scope, Send
 
-from outlast.protocols import api
+from outlast.protocols import ahp, api
 from outlast.runtime import Runtime
+from outlast.server import page
 from outlast.server.denials import Denied
+from outlast.server.faults import Faults
 from outlast.store import StoreUnavailable
 
 READINESS_TIMEOUT_S = 3
@@ -27,14 +29,16 @@ def public(runtime: Runtime) -> list[BaseRoute]:
 
     return [
         Route("/readiness", readiness),
+        *page.file_routes(),
     ]
 
 
-def guarded(runtime: Runtime) -> Router:
+def guarded(runtime: Runtime, faults: Faults | None = None) -> Router:
     endpoints = [Route("/me", _me), *api.routes(runtime)]
     return _router(
-        Mount("/v1", _router(*endpoints)),
+        Mount("/v1", _router(*endpoints, *page.api_routes(runtime, faults))),
         *endpoints,  # Foundry's container contract has no /v1
+        ahp.route(runtime),
     )
 
 

@@ -1,0 +1,105 @@
+"""The tool calls of one turn in a chat. A closed card cannot reopen, so a rerun gets a new one."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from outlast.core.messages import Approval, Outcome, ProviderWork, ToolCall
+from outlast.core.state import Call
+from outlast.protocols.bodies import Json
+
+_PAST_TENSE: dict[Outcome, str] = {
+    "ok": "Ran {}",
+    "error": "{} failed",
+    "unknown": "Whether {} took effect is unknown",
+    "skipped": "Skipped {}",
+    "denied": "{} was denied",
+}
+_INTERRUPTED = "It was interrupted, and may or may not have taken effect."
+
+
+class Cards:
+    def __init__(self) -> None:
+        self.asking: str | None = None  # the call that waits for a confirmation
+        self._counts: Counter[str] = Counter()  # of each call's cards
+        self._open: dict[str, str] = {}  # tool names, by call
+        self._outcomes: dict[str, Outcome] = {}
+
+    def ask(self, call: ToolCall) -> Iterator[Json]:
+        if self.asking is None:
+            self.asking = call.id
+            yield from self._add(call, confirmationTitle=f"Run {call.name}?")
+
+    def confirm(self, answer: Approval) -> Iterator[Json]:
+        if self.asking != answer.call_id:
+            return
+        self.asking = None
+        action = {"type": "chat/toolCallConfirmed", "toolCallId": answer.call_id}
+        if answer.approved:
+            yield {**action, "approved": True, "confirmed": "user-action"}
+            return
+        del self._open[answer.call_id]
+        self._outcomes[answer.call_id] = "denied"
+        why = {"reasonMessage": answer.reason} if answer.reason else {}
+        yield {**action, "approved": False, "reason": "denied", **why}
+
+    def start(self, call: Call) -> Iterator[Json]:
+        if call.id not in self._open:
+            confirmed = "user-action" if call.approved else "not-needed"
+            yield from self._add(call.request, confirmed=confirmed)
+
+    def finish(self, call: Call) -> Iterator[Json]:
+        result = call.result
+        if result and (call.id in self._open or self._outcomes.get(call.id) != result.outcome):
+            yield from self.start(call)
+            yield self._complete(call.id, result.outcome, result.output)
+
+    def finish_shown(self, calls: Iterable[Call]) -> Iterator[Json]:
+        for call in calls:
+            if call.id in self._counts:
+                yield from self.finish(call)
+
+    def show_work(self, name: str, work: ProviderWork) -> Iterator[Json]:
+        if name not in self._open:
+            yield from self._add(ToolCall(name, work.name, work.arguments), confirmed="not-needed")
+        if work.output is not None:
+            yield self._complete(name, "error" if work.failed else "ok", work.output)
+
+    def give_up(self) -> Iterator[Json]:
+        """Clients would mark what still runs at a turn's end as skipped, which it was not."""
+        for call_id in [each for each in self._open if each != self.asking]:
+            yield self._complete(call_id, "unknown", _INTERRUPTED)
+
+    def _add(self, call: ToolCall, **confirmation: str) -> Iterator[Json]:
+        self._counts[call.id] += 1
+        self._open[call.id] = call.name
+        card = {"toolCallId": self._card_id(call.id)}
+        yield {
+            "type": "chat/toolCallStart",
+            **card,
+            "toolName": call.name,
+            "displayName": call.name,
+        }
+        yield {
+            "type": "chat/toolCallReady",
+            **card,
+            "invocationMessage": f"Running {call.name}",
+            "toolInput": call.arguments,
+            **confirmation,
+        }
+
+    def _complete(self, call_id: str, outcome: Outcome, output: str) -> Json:
+        self._outcomes[call_id] = outcome
+        if self.asking == call_id:
+            self.asking = None
+        result = {
+            "success": outcome == "ok",
+            "pastTenseMessage": _PAST_TENSE[outcome].format(self._open.pop(call_id)),
+            "content": [{"type": "text", "text": output}],
+            **({} if outcome == "ok" else {"error": {"message": output, "code": outcome}}),
+        }
+        card_id = self._card_id(call_id)
+        return {"type": "chat/toolCallComplete", "toolCallId": card_id, "result": result}
+
+    def _card_id(self, call_id: str) -> str:
+        count = self._counts[call_id]
+        return call_id if count == 1 else f"{call_id}-{count}"

@@ -1,0 +1,166 @@
+"""Conversations as sessions: their names and summaries, and the commands on them."""
+
+import base64
+import contextlib
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from msgspec.structs import replace
+
+from outlast.core.callers import Caller
+from outlast.core.records import Conversation, Phase
+from outlast.core.refusals import Refusal
+from outlast.protocols.ahp import shapes
+from outlast.protocols.ahp.memos import SessionMemo
+from outlast.protocols.bodies import Json, checked
+from outlast.runtime import Identity, Runtime
+from outlast.store import Page
+
+IDLE, ERROR, RUNNING, INPUT_NEEDED, READ, ARCHIVED = 1, 2, 8, 24, 32, 64
+CHAT_PREFIX = "ahp-chat://default/"  # VS Code works out a first chat's URI, and never asks
+
+_ACTIVITY: dict[Phase, int] = {
+    "idle": IDLE,
+    "failed": ERROR,
+    "running": RUNNING,
+    "awaiting": INPUT_NEEDED,
+}
+_CONVERSATION_ID = re.compile(r"conv_[0-9a-f]+")
+
+
+@dataclass(frozen=True)
+class Sessions:
+    """As one caller sees them."""
+
+    runtime: Runtime
+    caller: Caller
+
+    async def find(self, uri: str) -> Conversation:
+        """By the URI of the session or of its chat."""
+        session = _session_of(uri) if uri.startswith(CHAT_PREFIX) else uri
+        name = session.partition(":/")[2]
+        for candidate in (self._id_for(session), name):
+            with contextlib.suppress(Refusal):
+                if _CONVERSATION_ID.fullmatch(candidate):
+                    return await self.get(candidate)
+        raise Refusal("not_found", "no_session", f"There is no session at {uri[:200]!r}.")
+
+    async def get(self, conversation_id: str) -> Conversation:
+        return await self.runtime.conversations.get(self.caller, conversation_id)
+
+    async def latest(self, limit: int, after: str | None = None) -> list[Conversation]:
+        owner = None if "all_owners" in self.caller.permissions else self.caller.owner
+        page = Page(limit=limit, after=after)
+        return await self.runtime.env.store.conversations(page, owner=owner)
+
+    async def create(self, request: shapes.CreateSession) -> None:
+        agents = self.runtime.env.agents
+        agent = request.provider or next(iter(agents))
+        if agent not in agents:
+            message = (
+                f"There is no agent named {agent[:100]!r}. This host has: {', '.join(agents)}."
+            )
+            raise Refusal("not_found", "model_not_found", message)
+        if request.channel.startswith(("ahp-chat:", "ahp-root:")):
+            raise Refusal("invalid", "invalid_value", "Name a session as in ahp-session:/UUID.")
+        memo = SessionMemo(request.channel, request.working_directories)
+        await self.runtime.conversations.create(
+            self.caller, id=self._id_for(request.channel), agent=agent, protocol=memo.written_to({})
+        )
+
+    async def dispose(self, uri: str) -> None:
+        """VS Code also disposes of sessions that it still shows, so a history is only archived."""
+        record = await self.find(uri)
+        if is_unused(record):
+            await self.runtime.conversations.delete(self.caller, record.id)
+        else:
+            await self._remember(record, lambda _: {"archived": True})
+
+    async def change(self, record: Conversation, dispatch: shapes.Dispatch) -> Json:
+        """Stores a title or a flag, and returns the action in its checked form."""
+        match dispatch.type:
+            case "session/titleChanged":
+                title = {"title": checked(dispatch.action, shapes.TitleChanged).title}
+                await self.runtime.conversations.update(self.caller, record.id, lambda _: title)
+                return {"type": dispatch.type, **title}
+            case "session/isReadChanged":
+                read = checked(dispatch.action, shapes.IsReadChanged).is_read
+                await self._remember(record, lambda c: {"read_at": c.updated_at if read else None})
+                return {"type": dispatch.type, "isRead": read}
+            case "session/isArchivedChanged":
+                archived = checked(dispatch.action, shapes.IsArchivedChanged).is_archived
+                await self._remember(record, lambda _: {"archived": archived})
+                return {"type": dispatch.type, "isArchived": archived}
+        raise not_taken(dispatch)
+
+    def provider(self, record: Conversation) -> str:
+        return record.agent or next(iter(self.runtime.env.agents))
+
+    def uri(self, record: Conversation) -> str:
+        """A creator's spelling holds for its owner. VS Code reads the agent from the scheme."""
+        spelled = SessionMemo.read(record.protocol).uri
+        if spelled and record.owner == self.caller.owner:
+            return spelled
+        return f"{self.provider(record)}:/{record.id}"
+
+    def summary(self, record: Conversation) -> Json:
+        return {
+            **self.metadata(record),
+            "resource": self.uri(record),
+            "status": _ACTIVITY[record.phase] | flags(record),
+            "createdAt": timestamp(record.created_at),
+            "modifiedAt": timestamp(record.updated_at),
+        }
+
+    def metadata(self, record: Conversation) -> Json:
+        folders = SessionMemo.read(record.protocol).folders
+        described: Json = {"provider": self.provider(record), "title": record.title}
+        return {**described, "workingDirectories": list(folders)} if folders else described
+
+    async def _remember(self, record: Conversation, edit: Callable[[Conversation], Json]) -> None:
+        def edited(found: Conversation) -> Json:
+            memo = replace(SessionMemo.read(found.protocol), **edit(found))
+            return {"protocol": memo.written_to(found.protocol)}
+
+        await self.runtime.conversations.update(self.caller, record.id, edited)
+
+    def _id_for(self, uri: str) -> str:
+        """Clients choose URIs, so each owner has its own."""
+        return "conv_" + Identity.digest_of(self.caller.owner, uri)[:32]
+
+
+def is_unused(record: Conversation) -> bool:
+    """VS Code makes sessions ahead of need, and these are left out of lists."""
+    return record.head is None and not record.queue
+
+
+def flags(record: Conversation) -> int:
+    memo = SessionMemo.read(record.protocol)
+    return READ * (memo.read_at == record.updated_at) | ARCHIVED * memo.archived
+
+
+def chat_summary(record: Conversation) -> Json:
+    status, modified_at = _ACTIVITY[record.phase], timestamp(record.updated_at)
+    return {"title": record.title, "status": status, "modifiedAt": modified_at}
+
+
+def chat_of(session: str) -> str:
+    return CHAT_PREFIX + base64.urlsafe_b64encode(session.encode()).decode().rstrip("=")
+
+
+def timestamp(at_ms: int) -> str:
+    return f"{datetime.fromtimestamp(at_ms // 1000, UTC):%Y-%m-%dT%H:%M:%S}.{at_ms % 1000:03}Z"
+
+
+def not_taken(dispatch: shapes.Dispatch) -> Refusal:
+    message = f"This host does not take {dispatch.type!r} from clients on this channel."
+    return Refusal("invalid", "unsupported_action", message)
+
+
+def _session_of(chat: str) -> str:
+    try:
+        return base64.urlsafe_b64decode(chat.removeprefix(CHAT_PREFIX) + "==").decode()
+    except ValueError:
+        return ""
