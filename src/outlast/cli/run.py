@@ -37,6 +37,16 @@ def run(
     reload: Annotated[
         bool, typer.Option("--reload", help="Restart when the source changes (OUTLAST_RELOAD).")
     ] = False,
+    open: Annotated[
+        bool, typer.Option("--open", help="Show the chat page in a browser (OUTLAST_OPEN).")
+    ] = False,
+    faults: Annotated[
+        bool,
+        typer.Option(
+            "--faults",
+            help="Give the chat page controls that break the next model call (OUTLAST_FAULTS).",
+        ),
+    ] = False,
     allow_keyless: Annotated[
         bool,
         typer.Option(
@@ -62,6 +72,8 @@ def run(
         "port": port,
         "database": database,
         "reload": reload or None,
+        "open": open or None,
+        "faults": faults or None,
         "allow_keyless": allow_keyless or None,
     }
     folder, inherited = path if path.is_dir() else path.parent, dict(os.environ)
@@ -70,7 +82,7 @@ def run(
         load_env(folder)
         given = Settings(**{name: value for name, value in options.items() if value is not None})
         if given.reload:
-            _reload(folder, inherited)
+            _reload(folder, inherited | {"OUTLAST_OPEN": str(given.open)})
             return
         served = load_host(file)
         chosen = {name: getattr(given, name) for name in given.model_fields_set}
@@ -98,12 +110,18 @@ def _reload(folder: Path, inherited: dict[str, str]) -> None:
     """Each start reads `.env` for itself, so it inherits none of that file's variables."""
     from outlast.host.reloading import keep_fresh
 
-    command = [sys.executable, "-m", "outlast", *(w for w in sys.argv[1:] if w != "--reload")]
+    words = (word for word in sys.argv[1:] if word not in ("--reload", "--open"))
+    command = [sys.executable, "-m", "outlast", *words]
     keep_fresh(command, inherited | {"OUTLAST_RELOAD": "false"}, folder, say)
 
 
 def _announce(host: "Host", url: str) -> None:
+    from outlast.server.page.desktop import open_page
+
     names = list(host.agents)
     log.info("Serving %s at %s/v1", ", ".join(names), url)
     where = "--local" if url == "http://127.0.0.1:8088" else f"--endpoint {url}/v1"
     log.info('Try: outlast invoke %s %s "Hello"', where, names[0])
+    log.info("Or chat at %s/", url)
+    if host.settings.open:
+        open_page(f"{url}/")

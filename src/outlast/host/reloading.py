@@ -35,6 +35,7 @@ def keep_fresh(
                 process = None
             if not (process or stop.is_set()):
                 process = subprocess.Popen(command, env=env)
+                env = {**env, "OUTLAST_OPEN": "false"}  # the page that is open reconnects
     finally:
         if process:
             _end(process)

@@ -11,6 +11,7 @@ from outlast.core.refusals import Refusal
 from outlast.runtime import Runtime
 from outlast.server import routes
 from outlast.server.denials import Reply
+from outlast.server.faults import injected
 from outlast.server.gate import Authenticate, Gate, hide_token
 from outlast.server.keyring import Keyring
 from outlast.server.metrics import Metrics
@@ -45,9 +46,12 @@ class App:
     def serving(
         self, runtime: Runtime, settings: Settings, keyring: Keyring, metrics: Metrics
     ) -> Iterator[None]:
+        exits = contextlib.ExitStack()
+        agents = runtime.env.agents.values()
+        faults = exits.enter_context(injected(agents)) if settings.faults else None
         self._serving = Gate(
             public=routes.public(runtime),
-            guarded=routes.guarded(runtime),
+            guarded=routes.guarded(runtime, faults),
             metrics=Route("/metrics", metrics.respond),
             settings=settings,
             keyring=keyring,
@@ -65,6 +69,7 @@ class App:
             yield
         finally:
             self._serving = None
+            exits.close()
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, app: object) -> AsyncIterator[None]:

@@ -51,6 +51,10 @@ class Settings(BaseSettings):
         "PostgreSQL it must be set, and shared by all replicas.",
     )
     reload: bool = Field(False, description="Restart `outlast run` when a source file changes.")
+    open: bool = Field(False, description="Show the chat page in a browser once the host is ready.")
+    faults: bool = Field(
+        False, description="Give the chat page controls that break the next model call."
+    )
 
     allow_keyless: bool = Field(
         False, description="While there are no API keys, serve anyone, not just this machine."

@@ -1,0 +1,37 @@
+"""What the page needs beyond the public API. These routes are its own, and may change with it."""
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import BaseRoute, Route
+
+from outlast.protocols.bodies import checked
+from outlast.protocols.endpoints import Exchange, json_reply
+from outlast.protocols.transcript import stream_transcript
+from outlast.runtime import Runtime
+from outlast.server.faults import Fault, Faults
+
+
+class Arming(msgspec.Struct, forbid_unknown_fields=True):
+    armed: Fault | None
+
+
+def api_routes(runtime: Runtime, faults: Faults | None) -> list[BaseRoute]:
+    async def transcript(request: Request) -> Response:
+        return await stream_transcript(Exchange(runtime, request))
+
+    async def features(request: Request) -> Response:
+        return json_reply({"faults": faults and Arming(faults.armed)})
+
+    async def arm(request: Request) -> Response:
+        assert faults
+        exchange = Exchange(runtime, request)
+        exchange.caller.require("all_owners", "break the next model call, whoever's it is")
+        faults.armed = checked(await exchange.json(), Arming).armed
+        return json_reply(Arming(faults.armed))
+
+    return [
+        Route("/page/transcripts/{id}", transcript),
+        Route("/page/features", features),
+        *([Route("/page/faults", arm, methods=["POST"])] if faults else []),
+    ]

@@ -1,0 +1,70 @@
+// What the buttons do: the same requests as any client's. Their effects come back in the transcript.
+
+import { request } from "./api.js";
+import { refreshList } from "./list.js";
+import { newKey } from "./outbox.js";
+import { change, changeLocal, localOf, state } from "./state.js";
+import { linkTo } from "./transcript.js";
+
+// Another tab was quicker, or this request's own first copy was.
+const ALREADY_DONE = ["not_resumable", "already_answered"];
+
+export function cancel(turn) {
+  return command(turn, `responses/${turn.id}/cancel`, { body: {} });
+}
+
+/** Naming the attempt makes a repeat harmless, even if the turn has failed again meanwhile. */
+export function retry(turn, resolutions) {
+  const resolution = resolutions && { calls: resolutions };
+  const body = { attempt: turn.attempt, resolution };
+  return command(turn, `responses/${turn.id}/retry`, { body });
+}
+
+export function answerApproval(turn, callId, approve, reason) {
+  const input = [{ type: "mcp_approval_response", approval_request_id: callId, approve, reason }];
+  const body = { model: turn.agent, conversation: state.conversationId, input, background: true };
+  return command(turn, "responses", { body, headers: { "idempotency-key": newKey() } });
+}
+
+/** True from a command's click until the transcript shows that the turn has moved on. */
+export const isInFlight = (turn) => localOf(turn.id).commandedAt === stage(turn);
+
+const stage = (turn) => `${turn.attempt} ${turn.status}`;
+
+async function command(turn, path, options) {
+  if (isInFlight(turn)) return;
+  changeLocal(turn.id, { commandedAt: stage(turn) });
+  change({ problem: "" });
+  try {
+    await request(path, options);
+  } catch (refusal) {
+    changeLocal(turn.id, { commandedAt: null });
+    if (!ALREADY_DONE.includes(refusal.code)) change({ problem: refusal.message });
+  }
+}
+
+export async function loadCheckpoint(turn) {
+  try {
+    changeLocal(turn.id, { checkpoint: await request(`responses/${turn.id}/checkpoint`) });
+  } catch (refusal) {
+    changeLocal(turn.id, { checkpoint: { refusal: refusal.message } });
+  }
+}
+
+export async function deleteConversation(id) {
+  try {
+    await request(`conversations/${id}`, { method: "DELETE" });
+  } catch (refusal) {
+    if (refusal.status !== 404) return change({ problem: refusal.message });
+  }
+  if (state.conversationId === id) location.hash = linkTo(null);
+  refreshList();
+}
+
+export async function armFault(armed) {
+  try {
+    change({ faults: await request("page/faults", { body: { armed } }) });
+  } catch (refusal) {
+    change({ problem: refusal.message });
+  }
+}

@@ -1,0 +1,52 @@
+// Starts the page, and draws it whenever its state changes.
+
+import { announce } from "./announce.js";
+import { patch } from "./dom.js";
+import { refreshList } from "./list.js";
+import { goToEnd, keepingPlace } from "./scrolling.js";
+import { begin } from "./session.js";
+import { change, drawWith, redraw, state } from "./state.js";
+import { followConversation, openFromUrl } from "./transcript.js";
+import { app } from "./views/app.js";
+
+const TICK_MS = 500; // for the clocks of a running turn
+
+let wasReachable = true;
+
+drawWith(() => {
+  const focused = document.activeElement;
+  keepingPlace(() => patch(document.getElementById("app"), [app()]));
+  document.title = [state.transcript?.title, "Outlast"].filter(Boolean).join(" · ");
+  // A button that has done its job is gone, and would leave the keyboard at the top of the page.
+  if (!focused.isConnected) focusInput();
+  const reachable = state.unreachable.size === 0;
+  if (reachable !== wasReachable) announce(reachable ? "Connected again." : "Reconnecting.");
+  wasReachable = reachable;
+});
+
+function focusInput() {
+  // On a touch screen that would bring up the keyboard.
+  const target = matchMedia("(pointer: coarse)").matches ? "#scroller" : "#message, #key";
+  document.querySelector(target)?.focus({ preventScroll: true });
+}
+
+addEventListener("hashchange", () => {
+  openFromUrl();
+  goToEnd();
+  requestAnimationFrame(focusInput);
+});
+addEventListener("keydown", (event) => {
+  if (event.key !== "Escape" || !state.menuOpen) return;
+  change({ menuOpen: false });
+  requestAnimationFrame(() => document.getElementById("open-menu").focus());
+});
+addEventListener("resize", () => change({ menuOpen: state.menuOpen && innerWidth <= 760 }));
+document.addEventListener("visibilitychange", () => {
+  followConversation();
+  refreshList();
+});
+setInterval(() => state.transcript?.phase === "running" && redraw(), TICK_MS);
+
+openFromUrl();
+await begin();
+requestAnimationFrame(focusInput);

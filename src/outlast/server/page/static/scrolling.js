@@ -1,0 +1,43 @@
+// Follows a growing conversation while the reader is at its end, and holds still otherwise.
+
+import { change, state } from "./state.js";
+
+const NEAR_END_PX = 6;
+
+let lastTop = 0;
+
+const scroller = () => document.getElementById("scroller");
+const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight <= NEAR_END_PX;
+
+export function onScroll({ target: box }) {
+  // Growth also moves the end away. Only the reader moves up.
+  const awayFromEnd = !isAtEnd(box) && (state.awayFromEnd || box.scrollTop < lastTop);
+  lastTop = box.scrollTop;
+  if (awayFromEnd !== state.awayFromEnd) change({ awayFromEnd });
+}
+
+/** Whoever opens a fold wants to read it, so the page stops following. */
+export function holdStill() {
+  state.awayFromEnd = true;
+  requestAnimationFrame(() => {
+    requestAnimationFrame(() => change({ awayFromEnd: !isAtEnd(scroller()) }));
+  });
+}
+
+export function goToEnd() {
+  change({ awayFromEnd: false });
+}
+
+export function keepingPlace(draw) {
+  const first = document.querySelector(".turn");
+  const offset = first?.getBoundingClientRect().top;
+  draw();
+  const box = scroller();
+  if (!box) return;
+  if (!state.awayFromEnd) {
+    box.scrollTop = box.scrollHeight;
+    lastTop = box.scrollTop;
+  } else if (first?.isConnected && first !== document.querySelector(".turn")) {
+    box.scrollTop += first.getBoundingClientRect().top - offset; // earlier turns came in above
+  }
+}

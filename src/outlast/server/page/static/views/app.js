@@ -1,0 +1,75 @@
+// The whole page: the chat, or the screen that stands before it.
+
+import { deleteConversation } from "../commands.js";
+import { h } from "../dom.js";
+import { signIn } from "../session.js";
+import { may, state } from "../state.js";
+import { composer } from "./composer.js";
+import { button, icon, iconButton } from "./controls.js";
+import { conversation } from "./conversation.js";
+import { brand, setMenu, sidebar, status } from "./sidebar.js";
+
+export function app() {
+  if (state.screen !== "chat") return h("main.entrance", null, banner(), entrance());
+  const toMessage = () => document.getElementById("message")?.focus();
+  return h(
+    "div.frame",
+    null,
+    !state.menuOpen && button("primary skip", { onclick: toMessage }, "Skip to the message box"),
+    sidebar(),
+    state.menuOpen && h("div.scrim", { onclick: () => setMenu(false) }),
+    h("main.chat", { inert: state.menuOpen }, header(), banner(), conversation(), composer()),
+  );
+}
+
+function header() {
+  const { transcript, conversationId } = state;
+  const listed = state.conversations?.find((each) => each.id === conversationId);
+  const title = conversationId ? (transcript ?? listed)?.title || "Conversation" : "New conversation";
+  const menu = { id: "open-menu", class: "quiet square narrow-only", onclick: () => setMenu(true) };
+  const onclick = () => {
+    const sure = confirm("Delete this conversation with all its turns? This cannot be undone.");
+    if (sure) deleteConversation(conversationId);
+  };
+  return h(
+    "div.top",
+    null,
+    iconButton("menu", "Show conversations", menu),
+    h("h1", { dir: "auto" }, title),
+    transcript?.agent && h("span.agent-name", null, transcript.agent),
+    status(transcript?.phase),
+    transcript && may("chat") && iconButton("trash", "Delete this conversation", { onclick }),
+  );
+}
+
+function banner() {
+  if (state.unreachable.size === 0) return null;
+  const why = [...state.unreachable.values()].find(Boolean) ?? "The host is out of reach. Nothing is lost.";
+  return h("p.banner", null, icon("spinner"), h("span", null, h("strong", null, "Reconnecting… "), why));
+}
+
+function entrance() {
+  if (state.screen === "loading") return h("h1.unseen", null, "Loading Outlast");
+  if (state.screen === "key") return keyForm();
+  return h("div.gate", null, brand(), h("h1", null, "This host turned you away"), h("p", null, state.refusal));
+}
+
+function keyForm() {
+  const onsubmit = (event) => {
+    event.preventDefault();
+    const { key, lasting } = event.target.elements;
+    signIn(key.value.trim(), lasting.checked);
+  };
+  return h(
+    "form.gate",
+    { onsubmit },
+    brand(),
+    h("h1", null, "Sign in with an API key"),
+    h("p.hint", null, "Whoever runs this host makes one with ", h("code", null, "outlast keys create"), "."),
+    h("label.label", { for: "key" }, "API key"),
+    h("input", { id: "key", name: "key", type: "password", autocomplete: "off", required: true }),
+    state.refusal && h("p.problem", { role: "alert" }, icon("alert"), state.refusal),
+    h("label.remember", null, h("input", { name: "lasting", type: "checkbox" }), "Remember on this device"),
+    button("primary", { type: "submit" }, "Sign in"),
+  );
+}

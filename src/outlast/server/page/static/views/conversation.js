@@ -1,0 +1,94 @@
+// The scrolling middle of the page: a conversation's turns and queue, or the welcome to a new one.
+
+import { cancel, isInFlight } from "../commands.js";
+import { h } from "../dom.js";
+import { unsent } from "../outbox.js";
+import { holdStill, onScroll } from "../scrolling.js";
+import { change, may, state } from "../state.js";
+import { canShowEarlier, linkTo, showEarlier } from "../transcript.js";
+import { button, icon } from "./controls.js";
+import { message, turnView } from "./turn.js";
+
+let views = new Map();
+
+export function conversation() {
+  const props = { id: "scroller", role: "region", "aria-label": "Conversation", tabindex: "0" };
+  const column = h("div.column", { key: state.conversationId ?? "new" }, contents());
+  return h("div.scroller", { ...props, onscroll: onScroll }, column);
+}
+
+function contents() {
+  const { transcript } = state;
+  const sending = unsent().map(pending);
+  if (!state.conversationId) return sending.length ? sending : welcome();
+  if (state.missing) return missing();
+  if (!transcript) return h("p.notice.loading", null, icon("spinner"), "Loading the conversation…");
+
+  views = new Map(transcript.started.map((id) => [id, views.get(id) ?? turnView()]));
+  const awaited = transcript.phase === "awaiting" && transcript.head;
+  const turns = [
+    ...transcript.started.map((id) => views.get(id)(transcript.turns[id], id === awaited)),
+    ...transcript.queued.map((id) => queued(transcript.turns[id])),
+    ...sending,
+  ];
+  if (turns.length === 0) turns.push(h("p.notice.loading", null, "Nothing has been said here yet."));
+  return [transcript.has_earlier && earlier(), turns];
+}
+
+function earlier() {
+  if (!canShowEarlier()) return h("p.hint.earlier", null, "Earlier turns can be read through the API.");
+  const onclick = () => {
+    holdStill();
+    showEarlier();
+  };
+  return button("plain earlier", { onclick }, "Show earlier turns");
+}
+
+function pending({ key, body }) {
+  const status = state.unreachable.size ? "Will be sent when the host is back" : "Sending…";
+  const note = h("div.waiting-note", null, status);
+  return h("div.waiting.unsent", { key }, message({ role: "user", text: body.input }), note);
+}
+
+function queued(turn) {
+  const off = isInFlight(turn) || !may("chat");
+  const remove = button("quiet", { off, onclick: () => cancel(turn) }, "Remove");
+  const note = h("div.waiting-note", null, icon("clock"), "Queued", remove);
+  return h("div.waiting.queued", { key: `queued ${turn.id}` }, turn.messages.map(message), note);
+}
+
+function welcome() {
+  const { agents } = state;
+  const several = agents.length > 1;
+  return h(
+    "div.welcome",
+    null,
+    h("img", { src: "page/icon.svg", alt: "", width: "48", height: "48" }),
+    h("h2", null, several ? "Choose an agent" : `Talk to ${agents[0].name}`),
+    several ? picker(agents) : agents[0].description && h("p", null, agents[0].description),
+    h("p.hint", null, "Turns go on if you close this tab or the host restarts."),
+  );
+}
+
+function picker(agents) {
+  const options = agents.map(({ name, description }) => {
+    const onchange = () => change({ agent: name });
+    return h(
+      "label.option",
+      null,
+      h("input", { type: "radio", name: "agent", checked: name === state.agent, onchange }),
+      h("span", null, h("strong", null, name), h("span.hint", null, description)),
+    );
+  });
+  return h("div.agents", { role: "radiogroup", "aria-label": "Agent" }, options);
+}
+
+function missing() {
+  return h(
+    "div.welcome",
+    null,
+    h("h2", null, "This conversation cannot be shown"),
+    h("p", null, state.missing),
+    h("p", null, h("a", { href: linkTo(null) }, "Start a new conversation")),
+  );
+}
