@@ -76,6 +76,7 @@ def apply(turn: Turn, event: ev.Event) -> None:
         case ev.ToolStarted():
             call = turn.calls[event.call_id]
             call.state, call.server = "running", event.server
+            call.repeated_in_doubt |= call.run is not None and not call.run.absent
             call.run = Run(turn.worker or "", event.repeat)
         case ev.ToolFinished():
             _answer(turn.calls[event.result.call_id], event.result)
@@ -91,9 +92,7 @@ def apply(turn: Turn, event: ev.Event) -> None:
             assert run
             run.probed, run.absent = True, run.stopped and event.error is None
         case ev.ToolFinishedLate():
-            call = turn.calls[event.result.call_id]
-            if call.state == "lost" or (call.result and call.result.outcome == "unknown"):
-                _answer(call, event.result)
+            _finished_late(turn.calls[event.result.call_id], event.result)
         case ev.ToolDeferred():
             call = turn.calls[event.call_id]
             call.state, call.deferred_to, call.server = "deferred", event.to, event.server
@@ -252,6 +251,13 @@ def _ended(turn: Turn, event: ev.Ended) -> None:
     if last and (last.attempt, last.code) == (turn.attempt.number, event.failure.code):
         turn.errors.pop()  # the same error, now with the reason why it was not healed
     _note(turn, event.failure.code, event.failure.message)
+
+
+def _finished_late(call: Call, result: ToolResult) -> None:
+    unknown = call.state == "lost" or (call.result and call.result.outcome == "unknown")
+    # An error says "this did not happen", which one run cannot say for the others.
+    if unknown and (result.outcome == "ok" or not call.repeated_in_doubt):
+        _answer(call, result)
 
 
 def _answer(call: Call, result: ToolResult) -> None:

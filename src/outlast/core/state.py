@@ -56,6 +56,7 @@ class Call:
     result: ToolResult | None = None
     run: Run | None = None
     faults: int = 0  # runs lost to a timeout or an exception
+    repeated_in_doubt: bool = False  # a run before the latest may have had an effect
     approved: bool = False
     deferred_to: Answerer | None = None
     server: str | None = None
