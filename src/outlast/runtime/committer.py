@@ -35,7 +35,7 @@ class _Awaited:
         return self._write
 
     def settle(self, outcome: bool | Exception) -> None:
-        if self.outcome.cancelled():
+        if self.outcome.done():
             return
         if isinstance(outcome, Exception):
             self.outcome.set_exception(outcome)
@@ -54,11 +54,15 @@ class Committer:
         self._observer = observer or Observer()
         self._waiting: deque[Entry] = deque()
         self._wanted = asyncio.Event()
+        self._stopped = False
         self.outage: StoreUnavailable | None = None
 
     def enlist(self, entry: Entry) -> None:
-        self._waiting.append(entry)
-        self._wanted.set()
+        if self._stopped:
+            entry.settle(StoreUnavailable("This host has stopped. Ask again, or ask another."))
+        else:
+            self._waiting.append(entry)
+            self._wanted.set()
 
     async def commit(self, write: Write, patience_s: float | None) -> bool:
         """With no limit to its patience, the write waits out any outage."""
@@ -68,15 +72,21 @@ class Committer:
 
     async def run(self) -> None:
         batch: list[tuple[Entry, Write]] = []
-        while True:
-            if not (batch or self._waiting):
-                self._wanted.clear()
-                await self._wanted.wait()
-            while self._waiting and len(batch) < MAX_BATCH:
-                entry = self._waiting.popleft()
-                batch.append((entry, entry.take()))
-            if batch := await self._commit(batch):
-                await asyncio.sleep(PAUSE_S)
+        try:
+            while True:
+                if not (batch or self._waiting):
+                    self._wanted.clear()
+                    await self._wanted.wait()
+                while self._waiting and len(batch) < MAX_BATCH:
+                    entry = self._waiting.popleft()
+                    batch.append((entry, entry.take()))
+                if batch := await self._commit(batch):
+                    await asyncio.sleep(PAUSE_S)
+        except asyncio.CancelledError:
+            self._stopped = True
+            for entry in (*(entry for entry, _ in batch), *self._waiting):
+                self.enlist(entry)  # which now refuses it, so that nobody waits forever
+            raise
 
     async def _commit(self, batch: list[tuple[Entry, Write]]) -> list[tuple[Entry, Write]]:
         """Returns the writes to repeat. They stay as they are, which is what makes that safe."""

@@ -88,9 +88,11 @@ class Runtime:
         await self.drain()
         late = self._scheduler.late_results
         await asyncio.gather(self._admission.in_flight.wait(LET_GO_S), self._marks.wait(LET_GO_S))
-        for tasks in (self._admission.in_flight, self._marks, self._jobs.tasks, late.recording):
+        # Creates and claims that were under way have started workers, which let go at once.
+        await self._scheduler.workers.wait(LET_GO_S)
+        starters = (self._admission.in_flight, self._chores, self._scheduler.workers)
+        for tasks in (*starters, self._marks, self._jobs.tasks, late.recording):
             await tasks.cancel()
-        await self._chores.cancel()
         await late.unfinished.wait(0.1)
         if late.unfinished and self.env.store.sole:
             # The next owner of the file takes its lock as proof that our tools have stopped.

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from outlast.core.records import Conversation
 from outlast.core.state import Turn
@@ -34,11 +36,13 @@ class Scheduler:
         self._env = env
         self._ledger = ledger
         self._name = env.new_id("worker")
-        self._workers = Tasks()
-        self._by_conversation: dict[str, Worker] = {}
+        # A worker that has lost its lease may not know yet, so a conversation can have several.
+        self._by_conversation: dict[str, list[Worker]] = {}
         self._stale: dict[str, None] = {}  # conversations whose records must be read again
         self._places_kept = 0
         self._more_to_claim = False
+        self._renewed_at = -math.inf
+        self.workers = Tasks()
         self.held: dict[str, _Held] = {}
         self.draining = False
         self.late_results = LateResults(env, ledger)
@@ -62,13 +66,12 @@ class Scheduler:
             self._places_kept -= granted
 
     def start_new(self, conversation: Conversation, turn: Turn, parent_id: str | None) -> None:
-        lease = Lease(turn.id, FIRST_TOKEN)
-        worker = self._worker(lease, conversation, turn)
-        self._hold(lease, (worker, parent_id))
+        if turn.id not in self.held:  # or the commit outlasted its lease, and a claim came first
+            lease = Lease(turn.id, FIRST_TOKEN)
+            self._hold(lease, (self._worker(lease, conversation, turn), parent_id))
 
     def on_change(self, change: Change) -> None:
-        if worker := self._by_conversation.get(change.conversation.id):
-            worker.notice(change.conversation)
+        self._tell_workers(change.conversation)
         if not change.lease_ms and any(u.status == "in_progress" for u in change.updates):
             self.claiming.wake()
 
@@ -79,15 +82,19 @@ class Scheduler:
     async def drain(self) -> None:
         self.draining = True
         for grace_is_over, wait_s in ((False, self._env.tuning.grace_s), (True, LET_GO_S)):
-            for worker in self._by_conversation.values():
+            for worker in chain.from_iterable(self._by_conversation.values()):
                 worker.drain(grace_is_over=grace_is_over)
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait_s):
-                    while self._workers:
-                        await self._workers.wait(None)
-        await self._workers.cancel()
+                    while self.workers:
+                        await self.workers.wait(None)
+        await self.workers.cancel()
 
     async def _claim(self) -> None:
+        # After an outage or a stall, our own turns look abandoned. Claiming them would cut off
+        # their running tools.
+        if asyncio.get_running_loop().time() - self._renewed_at > self._env.tuning.lease_s / 2:
+            await self._renew()
         self._more_to_claim = True
         while self._more_to_claim and self._room > 0:
             wanted = min(self._room, CLAIM_BATCH)
@@ -106,7 +113,9 @@ class Scheduler:
         if not (asked := list(self.held.values())):
             return
         leases = [held.lease for held in asked]
+        asked_at = asyncio.get_running_loop().time()
         stopping = await self._env.store.renew(leases, self._env.tuning.lease_ms)
+        self._renewed_at = asked_at
         for held in asked:
             if held.worker and held.lease.turn_id not in stopping:
                 held.worker.lose_lease()
@@ -121,22 +130,25 @@ class Scheduler:
     async def _reread(self) -> None:
         for conversation_id in list(self._stale):
             del self._stale[conversation_id]
-            stored = await self._env.store.conversation(conversation_id)
-            if stored and (worker := self._by_conversation.get(conversation_id)):
-                worker.notice(stored)
+            if stored := await self._env.store.conversation(conversation_id):
+                self._tell_workers(stored)
+
+    def _tell_workers(self, conversation: Conversation) -> None:
+        for worker in self._by_conversation.get(conversation.id, ()):
+            worker.notice(conversation)
 
     def _hold(self, lease: Lease, ready: tuple[Worker, str | None] | None) -> None:
         if earlier := self.held.get(lease.turn_id):
             if earlier.lease.token > lease.token:
                 return
             earlier.task.cancel()
-        task = self._workers.spawn(self._work(lease, ready))
+        task = self.workers.spawn(self._work(lease, ready))
         self.held[lease.turn_id] = held = _Held(lease, task, ready[0] if ready else None)
         task.add_done_callback(lambda _: self._let_go(held))
 
     def _worker(self, lease: Lease, conversation: Conversation, turn: Turn) -> Worker:
         worker = Worker(self._env, self._ledger, lease, conversation, turn)
-        self._by_conversation[conversation.id] = worker
+        self._by_conversation.setdefault(conversation.id, []).append(worker)
         if self.draining:
             worker.drain(grace_is_over=False)
         return worker
@@ -170,7 +182,8 @@ class Scheduler:
         if self.held.get(turn_id) is held:
             del self.held[turn_id]
         if worker:
-            if self._by_conversation.get(worker.conversation.id) is worker:
+            self._by_conversation[worker.conversation.id].remove(worker)
+            if not self._by_conversation[worker.conversation.id]:
                 del self._by_conversation[worker.conversation.id]
             for run in worker.tool_runs.runs:
                 self.late_results.adopt(run, turn_id, worker.conversation.id)
