@@ -1,0 +1,71 @@
+"""What the parts of one run share: the seed's dice, the clock, the trace and the verdict."""
+
+import itertools
+import random
+from collections import Counter
+
+from tests.simulation.loop import PROCESS, VirtualLoop
+
+EPOCH_MS = 1_800_000_000_000
+
+# Each seed turns some of these off and others up, so that no kind of fault hides another.
+RATES = {
+    "model fault": (0, 0.15, 0.5),
+    "cut call": (0, 0.15, 0.6),
+    "provider work": (0, 0, 0.3),
+    "tool fault": (0, 0.2, 0.6),
+    "user code fault": (0, 0.15),
+    "crash at commit": (0, 0, 0.02, 0.08),
+    "freeze at commit": (0, 0, 0.03),
+    "unknown outcome": (0, 0, 0.04),
+    "lost notice": (0, 0.3, 1),
+    "slow store": (0, 0.05, 0.3),
+    "poison": (0, 0, 0, 0, 0, 0.3),
+}
+
+
+class Injected(Exception):
+    """A fault of the simulator's own making, which explains whatever is logged with it."""
+
+
+class World:
+    def __init__(self, seed):
+        self.loop = VirtualLoop()
+        self.rng = random.Random(seed)
+        self.rates = {fault: self.rng.choice(rates) for fault, rates in RATES.items()}
+        self.sole = self.rng.random() < 0.5
+        self.healed = False
+        self.upsets = 0  # of hosts and of the store
+        self.serial = itertools.count(1)
+        self.reached = Counter()
+        self.trace = []
+        self.broken = None  # the rule that failed, and how
+
+    def now_ms(self):
+        return EPOCH_MS + int(self.loop.time() * 1000)
+
+    def chance(self, probability):
+        return self.rng.random() < probability
+
+    def strikes(self, fault):
+        return not self.healed and self.rng.random() < self.rates[fault]
+
+    def pick(self, **weights):
+        return self.rng.choices(list(weights), list(weights.values()))[0]
+
+    def note(self, what, *details):
+        if not self.loop.interrupted:
+            process = PROCESS.get()
+            self.trace.append((self.loop.time(), process.name if process else "", what, details))
+
+    def reach(self, situation, *details):
+        if not self.loop.interrupted:
+            self.reached[situation] += 1
+            self.note(situation, *details)
+
+    def require(self, holds, rule, *details):
+        """Ends the run without raising, since the code under test might catch an exception."""
+        if not (holds or self.loop.interrupted):
+            self.note(f"BROKEN: {rule}", *details)
+            self.broken = (rule, " ".join(map(str, details)))
+            self.loop.interrupted = True
