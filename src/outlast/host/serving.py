@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 
 import uvicorn
 import uvloop
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from outlast.host.host import Host
 from outlast.host.keys import list_keys
@@ -23,6 +24,7 @@ log = logging.getLogger("outlast.host")
 
 CLOSE_S = 2  # for connections, once the runtime has drained
 LAST_RESORT_S = 9  # after the grace period; with the default one, that stays within 30 s
+MAX_HEAD_BYTES = 2**20
 KEEP_ALIVE_S = 75  # longer than proxies and SDKs keep an idle connection, so that they close it
 
 
@@ -41,6 +43,7 @@ async def _serve(host: Host, listener: socket.socket, on_ready: Callable[[str], 
     server = _Server(
         uvicorn.Config(
             host.app,
+            http=_Http,
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -69,6 +72,26 @@ class _Server(uvicorn.Server):
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         yield  # it would stop listening at once, and connections must outlast the drain
+
+
+class _Http(HttpToolsProtocol):
+    """Left alone, the parser would keep a header of any length in memory."""
+
+    _head_bytes = 0  # since the last sign of a body
+
+    def data_received(self, data: bytes) -> None:
+        self._head_bytes += len(data)
+        super().data_received(data)
+        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are over the limit of {MAX_HEAD_BYTES:,} bytes.")
+
+    def on_body(self, body: bytes) -> None:
+        self._head_bytes = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
 
 
 def _stop_signal(deadline_s: float) -> asyncio.Event:

@@ -1,0 +1,77 @@
+"""Webhooks, as a receiver that uses OpenAI's SDK sees them."""
+
+import asyncio
+import base64
+
+import openai
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+
+from outlast.testing import Error, HostProcess, ScriptedProvider, Stall, until
+from tests.server.served import agent_with, serve
+
+SECRET = "whsec_" + base64.b64encode(bytes(range(32))).decode()
+
+
+class Receiver:
+    def __init__(self):
+        self.events, self.paths, self.answers = [], [], []
+        self._verifier = openai.OpenAI(api_key="unused", webhook_secret=SECRET).webhooks
+
+    async def handle(self, request):
+        self.paths.append(request.path)
+        self.events.append(self._verifier.unwrap(await request.text(), request.headers))
+        status = self.answers.pop(0) if self.answers else 204
+        if status is None:
+            await asyncio.Future()
+        return web.Response(status=status, headers={"location": "/elsewhere"})
+
+
+@pytest.fixture
+async def receiver():
+    receiver, app = Receiver(), web.Application()
+    app.router.add_route("*", "/{path}", receiver.handle)
+    async with TestServer(app) as server:
+        receiver.url = str(server.make_url("/private-path"))
+        yield receiver
+
+
+async def test_each_failure_and_ending_is_an_event_that_the_sdk_verifies(receiver, database):
+    agent = agent_with([Error(401), "Done.", Stall()])
+    async with serve(database, agent, webhook_urls=receiver.url, webhook_secret=SECRET) as http:
+        healed = await http.host.start("shop", "Hi")
+        await until(lambda: len(receiver.events) == 1)
+        await healed.retry()
+        await until(lambda: len(receiver.events) == 2)
+        cancelled = await http.host.start("shop", "Hi")
+        await cancelled.cancel()
+        await until(lambda: len(receiver.events) == 3)
+    assert [(type(e).__name__, e.data.id, e.outlast["resumable"]) for e in receiver.events] == [
+        ("ResponseFailedWebhookEvent", healed.id, True),
+        ("ResponseCompletedWebhookEvent", healed.id, False),
+        ("ResponseCancelledWebhookEvent", cancelled.id, False),
+    ]
+    assert len({event.id for event in receiver.events}) == 3
+
+
+async def test_an_event_comes_again_after_a_crash_and_follows_no_redirect(receiver, agent_file):
+    receiver.answers = [None, 307]
+    env = {"OUTLAST_WEBHOOK_URLS": receiver.url, "OUTLAST_WEBHOOK_SECRET": SECRET}
+    env["OUTLAST_LEASE_S"] = "2"
+    with (
+        ScriptedProvider(["Done."]) as provider,
+        HostProcess(agent_file, env=provider.env | env) as host,
+    ):
+        async with openai.AsyncOpenAI(base_url=host.url, api_key="any") as client:
+            turn = await client.responses.create(input="Hi")
+        await until(lambda: receiver.events)
+        host.kill()
+        await asyncio.to_thread(host.start)
+        await until(lambda: len(receiver.events) == 3)
+    assert receiver.paths == ["/private-path"] * 3
+    assert {(event.id, event.data.id) for event in receiver.events} == {
+        (receiver.events[0].id, turn.id)
+    }
+    assert "answered 307" in host.log
+    assert "private-path" not in host.log
