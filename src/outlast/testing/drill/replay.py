@@ -1,0 +1,167 @@
+"""Stand-ins for an agent's models: one records the real answers, the other repeats or breaks them.
+
+An answer is found by its step and not by its request, so tools may return other results each time.
+"""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from outlast.core.codec import mend
+from outlast.core.messages import Message, ModelRequest, Reply, Text, ToolCall, ToolResult
+from outlast.core.parts import CallFragment, Finish, ModelError, Part, Reasoning
+from outlast.models import Model
+from outlast.models.errors import from_detail
+from outlast.testing.drill.notes import Answered, Notes, Problem, Struck
+from outlast.testing.drill.troubles import Fault
+
+_ON_PURPOSE = "The drill caused this."
+
+
+class Recorder:
+    def __init__(self, model: Model, notes: Notes) -> None:
+        self.name = model.name
+        self._model = model
+        self._notes = notes
+
+    def __getattr__(self, name: str) -> object:
+        """`prefill`, `open` and `aclose`, where the model has them."""
+        return getattr(self._model, name)
+
+    async def stream(self, request: ModelRequest) -> AsyncIterator[Part]:
+        parts: list[Part] = [Text(request.prefill)] if request.prefill else []
+        stream = self._model.stream(request)
+        try:
+            async for part in stream:
+                parts.append(part)
+                yield part
+        finally:
+            if aclose := getattr(stream, "aclose", None):
+                await aclose()
+        if any(isinstance(part, Finish) for part in parts):
+            self._notes.add(Answered.of(_step(request), list(_in_halves(parts))))
+
+
+class Tape:
+    """The recording, shared by the stand-ins for all the models of a fallback list."""
+
+    def __init__(
+        self,
+        answers: dict[int, list[Part]],
+        notes: Notes,
+        fault: Fault | None,
+        await_commit: Callable[[], Awaitable[object]],
+    ) -> None:
+        self._answers = answers
+        self._notes = notes
+        self._fault = fault
+        # With a fault there is no kill to place, and a slow commit must not pass for a stall.
+        self._await_commit = None if fault else await_commit
+        self._extra_steps = 0
+
+    async def play(self, request: ModelRequest) -> AsyncIterator[Part]:
+        if not _calls_are_answered(request.messages):
+            self._notes.add(Problem("The model was sent a call without exactly one result."))
+        step = _step(request) - self._extra_steps
+        if step not in self._answers:
+            raise ModelError("not_recorded", f"The recorded run had no model call {step}.")
+        parts = list(_after(request.prefill, self._answers[step]))
+        if self._fault and self._fault.step == step:
+            fault, self._fault = self._fault, None
+            self._notes.add(Struck())
+            async for part in self._broken(parts, fault):
+                yield part
+            return
+        for part in parts:
+            if self._await_commit:
+                await self._await_commit()  # so that each part is stored on its own
+            yield part
+
+    async def _broken(self, parts: list[Part], fault: Fault) -> AsyncIterator[Part]:
+        if fault.kind.startswith("HTTP"):
+            raise from_detail({"message": _ON_PURPOSE}, int(fault.kind.split()[1]))
+        if fault.kind == "arguments cut off":
+            self._extra_steps = 1  # the history keeps the cut call, as a step of its own
+            sent = _with_last_call_cut(parts)
+        else:
+            output: list[Part] = [part for part in parts if not isinstance(part, Finish)]
+            sent = output[: max(1, len(output) // 2)]
+        for part in sent:
+            yield part
+        match fault.kind:
+            case "connection drops":
+                raise ModelError("connection_failed", "The connection broke.", transient=True)
+            case "error inside a 200":
+                raise from_detail({"message": _ON_PURPOSE, "type": "server_error"})
+            case "stream stalls":
+                await asyncio.Future()
+
+
+class Replayer:
+    def __init__(self, model: Model, tape: Tape) -> None:
+        self.name = model.name
+        self.prefill = getattr(model, "prefill", False)
+        self._tape = tape
+
+    def stream(self, request: ModelRequest) -> AsyncIterator[Part]:
+        return self._tape.play(request)
+
+
+def _step(request: ModelRequest) -> int:
+    return 1 + sum(isinstance(message, Reply) for message in request.messages)
+
+
+def _in_halves(parts: list[Part]) -> Iterator[Part]:
+    """Each run of deltas as two. That leaves a middle to strike at, and keeps the drill short."""
+    for _, run in groupby(parts, lambda part: (type(part), getattr(part, "index", None))):
+        match list(run):
+            case [Text() | Reasoning() as first, *_] as deltas:
+                text = mend("".join(d.text for d in deltas if isinstance(d, Text | Reasoning)))
+                yield from (replace(first, text=half) for half in _halves(text) if half)
+            case [CallFragment(index), *_] as deltas:
+                pieces = [delta for delta in deltas if isinstance(delta, CallFragment)]
+                name = next((piece.name for piece in reversed(pieces) if piece.name), "")
+                opaque = next((piece.opaque for piece in reversed(pieces) if piece.opaque), None)
+                arguments = "".join(piece.arguments for piece in pieces)
+                yield from (CallFragment(index, name, half, opaque) for half in _halves(arguments))
+            case others:
+                yield from others
+
+
+def _halves(text: str) -> tuple[str, str]:
+    return text[: len(text) // 2], text[len(text) // 2 :]
+
+
+def _after(prefill: str, parts: list[Part]) -> Iterator[Part]:
+    """A model that is given the start of its answer says only the rest."""
+    skip = len(prefill)
+    for part in parts:
+        if isinstance(part, Text):
+            part, skip = Text(part.text[skip:]), max(0, skip - len(part.text))
+        yield part
+
+
+def _with_last_call_cut(parts: list[Part]) -> list[Part]:
+    """The answer still ends properly, as it does when a provider hits a limit of its own."""
+    last = [part for part in parts if isinstance(part, CallFragment)][-1].index
+    pieces = [part for part in parts if isinstance(part, CallFragment) and part.index == last]
+    arguments = "".join(piece.arguments for piece in pieces).strip()
+    cut = CallFragment(last, max(piece.name for piece in pieces), _halves(arguments)[0] or "{")
+    *rest, finish = (part for part in parts if part not in pieces)
+    return [*rest, cut, finish]
+
+
+def _calls_are_answered(messages: tuple[Message, ...]) -> bool:
+    waiting: list[str] = []
+    for message in messages:
+        if isinstance(message, ToolResult):
+            if message.call_id not in waiting:
+                return False
+            waiting.remove(message.call_id)
+        elif waiting:
+            return False
+        elif isinstance(message, Reply):
+            waiting = [part.id for part in message.content if isinstance(part, ToolCall)]
+    return not waiting

@@ -1,0 +1,114 @@
+"""Starts, and after a kill restarts, one host process for each run of a drill."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from tempfile import mkdtemp
+
+from msgspec.structs import replace
+
+from outlast.core.parts import CallFragment, Part
+from outlast.runtime.describe import redact
+from outlast.testing.drill import rig
+from outlast.testing.drill.notes import Answered, Committed, Logged, Notes, Problem, Struck
+from outlast.testing.drill.troubles import FAULT_KINDS, Fault, ToolKill, Trouble, numbered
+from outlast.testing.drill.verdicts import OUT_OF_BUDGET, Run, Verdict, judge
+
+PATIENCE_S = 60  # for a replay, on top of three times what the recording took
+LOG_TAIL_CHARS = 2000
+
+# Each host is forked from a process that has imported Outlast, and nothing of the user's. That
+# saves most of a second a start.
+_processes = multiprocessing.get_context("forkserver")
+
+
+class DrillError(Exception):
+    """There is no sound run to repeat. The message names the cause and the next step."""
+
+
+class Drill:
+    """Call `record`, `plan`, and then `suffer` for each trouble. All files go into `folder`."""
+
+    recorded: Run
+
+    def __init__(self, subject: rig.Subject, folder: Path) -> None:
+        self._subject = subject
+        self._folder = folder
+        self._answers: dict[int, list[Part]] | None = None
+        self._timeout_s: float | None = None
+        _processes.set_forkserver_preload([rig.__name__])
+
+    def record(self) -> None:
+        started = time.monotonic()
+        notes = self._run(None)
+        self.recorded = run = Run(notes)
+        if run.problems:
+            raise DrillError(run.problems[0])
+        ending = run.endings[-1]
+        if ending.failure or ending.reason in OUT_OF_BUDGET:
+            why = ending.failure.message if ending.failure else f"It hit its {ending.reason}."
+            raise DrillError(f"The turn must finish before it can be drilled, and did not. {why}")
+        self._answers = {answer.step: answer.parts for answer in notes.of(Answered)}
+        self._timeout_s = PATIENCE_S + 3 * (time.monotonic() - started)
+
+    def plan(self) -> list[Trouble]:
+        """Replays the run in peace, to see that it repeats and where it can be struck."""
+        notes = self._run(None)
+        run = Run(notes)
+        if why := judge(None, run, self.recorded).why:
+            raise DrillError(
+                f"The run cannot be repeated, even with no trouble. {why} "
+                "Give the tools data that they can act on again and again."
+            )
+        return list(self._troubles(notes, run))
+
+    def suffer(self, trouble: Trouble) -> Verdict:
+        return judge(trouble, Run(self._run(trouble)), self.recorded)
+
+    def _troubles(self, notes: Notes, run: Run) -> Iterator[Trouble]:
+        times_named = Counter[str]()
+        for kill in (commit.kill for commit in notes.of(Committed)):
+            times_named[kill.stores] += 1
+            stores = numbered(kill.stores, times_named[kill.stores])
+            yield from (replace(kill, stores=stores, after=after) for after in (False, True))
+        for tool, count in run.executions.items():
+            for number in range(1, count + 1):
+                yield from (ToolKill(tool, number), ToolKill(tool, number, after=True))
+        for step, parts in (self._answers or {}).items():
+            has_calls = any(isinstance(part, CallFragment) for part in parts)
+            kinds = (kind for kind in FAULT_KINDS if has_calls or kind != "arguments cut off")
+            yield from (Fault(kind, step) for kind in kinds)
+
+    def _run(self, trouble: Trouble | None) -> Notes:
+        folder = Path(mkdtemp(dir=self._folder))
+        notes = Notes(folder / rig.NOTES)
+        status = self._host(folder, trouble)
+        if status == -signal.SIGKILL and notes.of(Struck):
+            status = self._host(folder, None)
+        if not notes.of(Logged) and not notes.of(Problem):
+            what = f"exited with status {status}" if status is not None else "ran out of time"
+            log = folder / rig.LOG
+            tail = redact(log.read_text(errors="replace")).strip() if log.exists() else ""
+            ending = f" Its log ends:\n{tail[-LOG_TAIL_CHARS:]}" if tail else ""
+            notes.add(Problem(f"The host {what} before the turn was over.{ending}"))
+        return notes
+
+    def _host(self, folder: Path, trouble: Trouble | None) -> int | None:
+        """Its exit status, or None if it had to be stopped."""
+        arguments = (self._subject, folder, self._answers, trouble)
+        process = _processes.Process(target=rig.main, args=arguments)
+        process.start()
+        assert process.pid
+        try:
+            process.join(self._timeout_s)
+            return process.exitcode
+        finally:
+            process.kill()
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # what its tools had started
+            process.join()
