@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -23,6 +24,10 @@ ApiKeyOption = Annotated[
 LocalOption = Annotated[
     bool, typer.Option("--local", help="Talk to `outlast run` on this machine.")
 ]
+EnvOption = Annotated[
+    str | None,
+    typer.Option("--env", metavar="NAME", help="The project's environment. Default: OUTLAST_ENV."),
+]
 
 
 @dataclass(frozen=True)
@@ -31,26 +36,48 @@ class Endpoint:
     api_key: str | None = field(default=None, repr=False)
 
 
-def resolve(url: str | None, api_key: str | None, local: bool) -> Endpoint:
+def resolve(url: str | None, api_key: str | None, local: bool, env: str | None = None) -> Endpoint:
     """Flags win over the environment, and that over the project's deployment."""
     if url is not None and local:
         fail("--endpoint and --local name two servers. Give one of them.")
+    if env is not None and (url is not None or local):
+        fail("--env names a server, as --endpoint and --local do. Give one of them.")
     if url is not None and not url.strip():
         fail("--endpoint is empty. Give a URL such as http://127.0.0.1:8088/v1.")
     env_url, env_key = _variable("OUTLAST_ENDPOINT"), _variable("OUTLAST_API_KEY")
-    if url := (_local_url() if local else url or env_url):
+    if env is None and (url := (_local_url() if local else url or env_url)):
         found = Endpoint(_tidy(url))
     else:
-        found = _deployment() or Endpoint(_local_url())
+        found = _deployment(_variable("OUTLAST_ENV") if env is None else env) or Endpoint(
+            _local_url()
+        )
     # Beside OUTLAST_ENDPOINT, the environment's key belongs to that server alone.
     if env_url and _tidy(env_url) != found.url:
         env_key = None
     return Endpoint(found.url, api_key or found.api_key or env_key)
 
 
-def _deployment() -> Endpoint | None:
+def _deployment(name: str | None) -> Endpoint | None:
     """The deployment of the project around the working folder, with its own key."""
-    return None
+    from outlast.deploy import manifest
+    from outlast.deploy.environment import DEFAULT, Environment
+    from outlast.deploy.errors import DeployError
+
+    try:
+        if name is None and not manifest.find(Path.cwd()):
+            return None
+        env = Environment.around(Path.cwd(), DEFAULT if name is None else name)
+        if name is None and not (env.exists and env.state.live):
+            return None
+        if not (live := env.state.live):
+            fail(f"'{name}' is not deployed. Run `{env.command('deploy')}`.")
+        if live.cluster:
+            from outlast.deploy.kubernetes import KubernetesTarget
+
+            KubernetesTarget(env, live.cluster).forward(live)
+    except DeployError as error:
+        fail(str(error))
+    return Endpoint(live.settings.url, env.state.api_key)
 
 
 def _local_url() -> str:

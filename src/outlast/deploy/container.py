@@ -160,11 +160,12 @@ class BuildahTarget(_Containers):
 
     def start(self, launch: Launch, timeout_s: float) -> None:
         refuse_busy_port(launch.settings)
+        relay = [sys.executable, "-m", "outlast.deploy.relay", self._env.mark("host"), image.PYTHON]
         self._supervisor.start(
             launch,
             timeout_s,
             python=sys.executable,
-            command=[*self._create(self._name, launch, "host"), *self._serve()],
+            command=[*relay, *self._create(self._name, launch, "host"), *self._serve()],
             cwd=self._env.run,
             variables=self._own_variables(),
         )

@@ -24,8 +24,8 @@ PORT = 8088
 PYTHON = "/opt/venv/bin/python"
 
 _INDEX_VARIABLE = re.compile(r"UV_(DEFAULT_INDEX|INDEX\w*|EXTRA_INDEX_URL|HTTP_TIMEOUT)")
-_GIT = """\
-RUN command -v git || (apt-get update && apt-get install -y --no-install-recommends git \\
+_UNLESS_PRESENT = """\
+RUN {present} || (apt-get update && apt-get install -y --no-install-recommends {package} \\
     && rm -rf /var/lib/apt/lists/*)
 """
 _CONTAINERFILE = """\
@@ -33,7 +33,7 @@ _CONTAINERFILE = """\
 ARG BASE={base}
 FROM $BASE
 USER 0
-{git}\
+{packages}\
 RUN --mount=type=bind,target=/release --mount=type=secret,id=ca --mount=type=secret,id=index \\
     if [ -s /run/secrets/ca ]; then export SSL_CERT_FILE=/run/secrets/ca; fi \\
     && if [ -s /run/secrets/index ]; then . /run/secrets/index; fi \\
@@ -54,9 +54,15 @@ CMD ["outlast", "run", "/app"]
 
 
 def containerfile(bundle: Bundle, base: str) -> str:
+    packages = []
+    if bundle.uses_workspaces:
+        packages.append(_UNLESS_PRESENT.format(package="git", present="command -v git"))
+    if "local" in bundle.extras:  # llama.cpp links to it
+        present = "ldconfig -p | grep libgomp.so.1"
+        packages.append(_UNLESS_PRESENT.format(package="libgomp1", present=present))
     return _CONTAINERFILE.format(
         base=base,
-        git=_GIT if bundle.uses_workspaces else "",
+        packages="".join(packages),
         install=shlex.join(bundle.install),
         user=USER_ID,
         port=PORT,

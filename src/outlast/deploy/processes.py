@@ -33,8 +33,14 @@ def wait_until(condition: Callable[[], object], timeout_s: float, poll_s: float 
 
 
 def marked(mark: str) -> list[psutil.Process]:
-    everyone = psutil.process_iter(["cmdline"])
+    everyone = psutil.process_iter(["cmdline", "ppid"])
     return [process for process in everyone if mark in (process.info["cmdline"] or ())]
+
+
+def outermost(found: list[psutil.Process]) -> list[psutil.Process]:
+    """Without those that another of them started, and should therefore end."""
+    pids = {process.pid for process in found}
+    return [process for process in found if process.info["ppid"] not in pids]
 
 
 def family(heads: Iterable[psutil.Process]) -> set[psutil.Process]:

@@ -7,6 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from outlast.deploy import processes
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployFailed
@@ -87,15 +89,15 @@ class Supervisor:
         )
 
     def stop(self) -> None:
-        processes.end(marked(self._env.mark("supervisor")), DRAIN_S + KILL_S)
-        processes.end(marked(self._env.mark("host")), DRAIN_S)  # if its supervisor was killed
+        processes.end(self._find("supervisor"), DRAIN_S + KILL_S)
+        processes.end(self._find("host"), DRAIN_S)  # if its supervisor was killed
 
     def is_ready(self, launch: Launch) -> bool:
-        return bool(marked(self._env.mark("supervisor"))) and status_of(launch.settings) == 200
+        return bool(self._find("supervisor")) and status_of(launch.settings) == 200
 
     def running(self) -> list[str]:
         roles = ("supervisor", "host")
-        return [f"{role} process {p.pid}" for role in roles for p in marked(self._env.mark(role))]
+        return [f"{role} process {p.pid}" for role in roles for p in self._find(role)]
 
     def logs(self, lines: int, follow: bool) -> Iterator[str]:
         inode, position = self._extent()
@@ -110,6 +112,9 @@ class Supervisor:
                 whole_lines, newline, _ = file.read().rpartition(b"\n")
                 position += len(whole_lines + newline)
                 yield (whole_lines + newline).decode(errors="replace")
+
+    def _find(self, role: str) -> list[psutil.Process]:
+        return processes.outermost(marked(self._env.mark(role)))
 
     def _extent(self) -> tuple[int, int]:
         with suppress(FileNotFoundError):

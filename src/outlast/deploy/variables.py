@@ -34,11 +34,12 @@ _MACHINE = re.compile(
 
 
 def gather(manifest: Manifest, earlier: Mapping[str, str]) -> dict[str, str]:
-    """The environment wins over `.env`, and that over what was stored. An empty value removes."""
+    """The environment wins over `.env`, and that over what was stored. `NAME=` there removes."""
     written = read_dotenv(manifest.folder / ".env")
     named = {*PROVIDERS, *manifest.deploy.variables}
     found = {name: value for name, value in earlier.items() if name in named} | written
-    found |= {name: os.environ[name].strip() for name in named | set(written) if name in os.environ}
+    for name in named | set(written):
+        found[name] = os.environ.get(name, "").strip() or found.get(name, "")
     return {
         name: value
         for name, value in sorted(found.items())

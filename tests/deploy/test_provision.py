@@ -1,0 +1,113 @@
+import asyncio
+import json
+import shutil
+import socket
+
+import pytest
+
+from outlast.host import keys
+from tests.deploy.project import Project
+
+SCHEMAS = "SELECT count(*) FROM pg_namespace WHERE nspname = 'outlast'"
+
+
+def test_provisioning_twice_changes_nothing_and_keeps_secrets_private(project):
+    project.variables["OPENAI_API_KEY"] = "sk-s3cret"
+    said = project("provision").stderr
+    record = project.env.record.read_bytes()
+    del project.variables["OPENAI_API_KEY"]
+    said += project("provision", "--no-prompt").stderr + project("show").stdout
+
+    assert project.env.record.read_bytes() == record
+    assert len(asyncio.run(keys.list_keys(project.env.data / "outlast.db"))) == 1
+    key = project("show", "--key").stdout.strip()
+    assert key in record.decode()
+    assert key not in said
+    assert "s3cret" not in said
+    for path in (project.env.folder, *project.env.folder.rglob("*")):
+        assert path.stat().st_mode & 0o077 == 0, path
+
+
+def test_the_shell_beats_dotenv_and_only_named_variables_are_taken(project):
+    project.write_dotenv(OPENAI_API_KEY="file", SHOP="file", OUTLAST_DATABASE="dev.db")
+    toml = project.folder / "outlast.toml"
+    toml.write_text(toml.read_text().replace("variables = []", 'variables = ["NAMED"]'))
+    project.variables |= {"OPENAI_API_KEY": "shell", "NAMED": "shell", "UNNAMED": "shell"}
+    project("provision")
+    stored = project.env.state.settings.variables
+    assert stored.keys() == {"FLAGS", "NAMED", "OPENAI_API_KEY", "OUTLAST_GRACE_S", "SHOP"}
+    assert (stored["OPENAI_API_KEY"], stored["SHOP"]) == ("shell", "file")
+
+
+def test_an_empty_variable_in_the_shell_does_not_hide_dotenv(project):
+    project.write_dotenv(OPENAI_API_KEY="file")
+    project.variables["OPENAI_API_KEY"] = ""
+    project("provision")
+    assert project.env.state.settings.variables["OPENAI_API_KEY"] == "file"
+
+
+def test_a_refusal_leaves_nothing_behind(project):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        assert f":{port}" in project("provision", "--port", port, status=2).stderr
+    assert "s3cret" not in project("provision", "--database=mysql://a:s3cret@b", status=2).stderr
+    assert "name" in project("provision", "--env", "../up", status=2).stderr
+    assert "Nothing is provisioned" in project("rollback", status=2).stderr
+    assert not (project.folder / ".outlast").exists()
+
+
+def test_a_revoked_key_is_replaced(project):
+    project("provision")
+    old, database = project.env.state.api_key, project.env.data / "outlast.db"
+    asyncio.run(keys.revoke_key(database, asyncio.run(keys.list_keys(database))[0].id))
+    project("provision")
+    assert project.env.state.api_key != old
+
+
+def test_purging_drops_only_the_tables_that_the_environment_created(
+    project, postgres_cluster, postgres_url
+):
+    for name in ("first", "second"):
+        project("provision", "--env", name, "--database", postgres_url)
+    project("down", "--env", "second", "--force", "--purge")
+    assert [bool(key.revoked_at) for key in asyncio.run(keys.list_keys(postgres_url))] == [0, 1]
+    project("down", "--env", "first", "--force")
+    assert postgres_cluster.sql(SCHEMAS, postgres_url).strip() == "1"
+    assert "tables in PostgreSQL" in project("down", "--env=first", "--force", "--purge").stderr
+    assert postgres_cluster.sql(SCHEMAS, postgres_url).strip() == "0"
+    assert not (project.folder / ".outlast").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"), [('{"format": 2}', "Upgrade Outlast"), ('{"format": 1', "cannot be read")]
+)
+def test_a_newer_or_damaged_record_is_refused_and_kept(project, text, expected):
+    project.env.folder.mkdir(parents=True)
+    project.env.record.write_text(text)
+    assert expected in project("down", "--force", "--purge", status=2).stderr
+    assert project.env.record.read_text() == text
+
+
+def test_one_command_changes_an_environment_at_a_time(project):
+    with project.env.locked():
+        assert "Another outlast command" in project("provision", status=2).stderr
+
+
+def test_a_copy_of_a_project_cannot_touch_the_original_but_a_moved_one_goes_on(project, tmp_path):
+    project("provision")
+    copy = Project(tmp_path, name="copy")
+    shutil.copytree(project.folder / ".outlast", copy.folder / ".outlast")
+    assert "is a copy of" in copy("down", "--force", status=2).stderr
+    shutil.rmtree(project.folder)
+    assert copy.show()["status"] == "provisioned"
+
+
+def test_doctor_names_each_fault_and_its_cure(project):
+    assert "needs OPENAI_API_KEY" in project("doctor", status=1).stdout
+    project.write_dotenv(OPENAI_API_KEY="k")
+    project("provision")
+    project("doctor")
+    project.env.record.chmod(0o644)
+    shutil.rmtree(project.env.data)
+    findings = json.loads(project("doctor", "--json", status=1).stdout)
+    assert [each["subject"] for each in findings if not each["ok"]] == ["secrets", "database"]
