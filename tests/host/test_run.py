@@ -162,6 +162,18 @@ def test_after_sigterm_readiness_fails_while_a_stream_finishes(agent_file):
         assert host.stop() == 0
 
 
+def test_a_reader_that_stopped_reading_does_not_spoil_the_exit(agent_file):
+    with (
+        ScriptedProvider([["x" * 20_000] * 200]) as provider,
+        HostProcess(agent_file, env=provider.env) as host,
+        openai.OpenAI(base_url=host.url, api_key="any") as client,
+        client.responses.create(input="Hi", stream=True),
+    ):
+        wait_until(lambda: "The turn ended" in host.log)
+        assert host.stop() == 0
+    assert "Traceback" not in host.log
+
+
 def test_a_second_ctrl_c_exits_at_once(agent_file):
     with (
         ScriptedProvider([Stall()]) as provider,

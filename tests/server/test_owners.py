@@ -37,13 +37,13 @@ async def test_on_every_route_another_owners_id_is_answered_like_an_unknown_one(
                     filled = path.format(id=id, item_id=before["data"][0]["id"])
                     return http(method, filled, bob, json=body)
 
-                kind = "conversations" if "/transcripts/" in path else path.split("/")[2]
-                assert await compare(ids[kind], ask) == 404, endpoint
+                assert await compare(ids[path.split("/")[2]], ask) == 404, endpoint
             elif method == "GET" and "{" not in path:
                 listing = (await http("GET", path, bob)).text
                 assert not any(id in listing for id in ids.values()), endpoint
 
         await compare(turn, lambda id: http("GET", f"/v1/responses/{id}?stream=true", bob))
+        await compare(conversation, lambda id: http("GET", f"/v1/page/transcripts/{id}", bob))
         await compare(turn, lambda id: http.create(bob, previous_response_id=id))
         await compare(conversation, lambda id: http.create(bob, conversation=id))
         item = before["data"][0]["id"]

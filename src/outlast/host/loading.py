@@ -9,7 +9,6 @@ from types import ModuleType
 
 from dotenv import load_dotenv
 
-import outlast
 from outlast.agent import Agent
 from outlast.host.host import Host
 from outlast.runtime.describe import redact
@@ -17,7 +16,7 @@ from outlast.server.settings import SetupError
 
 _NOT_THE_USERS = (
     "<frozen ",
-    f"{Path(outlast.__file__).parent}/",
+    f"{Path(__file__).parents[1]}/",
     *(f"{sysconfig.get_path(name)}/" for name in ("stdlib", "purelib", "platlib")),
 )
 
@@ -29,6 +28,8 @@ def load_env(folder: Path) -> None:
         load_dotenv(file, encoding="utf-8-sig")
     except OSError as error:
         raise SetupError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeEncodeError:
+        raise SetupError(f"This locale cannot hold a value in {file}. Use a UTF-8 one.") from None
     except ValueError:
         raise SetupError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
 

@@ -51,7 +51,7 @@ async def _serve(host: Host, listener: socket.socket, on_ready: Callable[[str], 
             server_header=False,
             ws_max_size=settings.max_body_bytes,
             timeout_keep_alive=KEEP_ALIVE_S,
-            timeout_graceful_shutdown=CLOSE_S,
+            timeout_graceful_shutdown=CLOSE_S + 1,
         )
     )
     async with host:
@@ -65,6 +65,9 @@ async def _serve(host: Host, listener: socket.socket, on_ready: Callable[[str], 
         log.info("Stopping. Running work gets %g s; a second Ctrl-C ends it.", settings.grace_s)
         await host.drain()
         server.should_exit = True
+        await asyncio.wait([serving], timeout=CLOSE_S)
+        for stalled in list(server.server_state.connections):
+            stalled.transport.abort()  # uvicorn would log a traceback for each
         await serving
 
 
