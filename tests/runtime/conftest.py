@@ -27,7 +27,7 @@ class Shop:
     async def open(self, workspaces=None, **tuning):
         env = Environment(
             store=open_store(self.database),
-            agents={"shop": self.agent},
+            agents={self.agent.name: self.agent},
             workspaces=workspaces,
             tuning=Tuning(**{"grace_s": 0, "poll_s": 0.05, **tuning}),
         )

@@ -253,3 +253,23 @@ async def test_the_checkpoint_and_hooks_wait_for_the_final_ending(shop, tmp_path
     assert ends.count(ends[0]) == 2 and ends[0][1:] == ("completed", "A")
     await checkpoints.restore(OPERATOR, a.id)
     assert [path.read_text() for path in tmp_path.rglob("note")] == ["one"]
+
+
+async def test_a_cancel_does_not_wait_for_a_free_place(shop):
+    shop.script([Stall()])
+    await shop.open(max_running_turns=1)
+    await shop.send("busy")
+    waiting = await shop.send("a")
+    await shop.runtime.cancel(OPERATOR, waiting)
+    assert (await shop.now(waiting)).status == "cancelled"
+
+
+async def test_a_turn_whose_agent_is_gone_can_be_cancelled_and_its_conversation_goes_on(shop):
+    shop.script([["Hel", Stall()], "B"])
+    a = await shop.send("a")
+    await shop.shown(a, ev.TextShown)
+    shop.agent.name = "renamed"
+    await shop.restart()
+    await shop.runtime.cancel(OPERATOR, a)
+    await shop.outcome(await shop.send("b", after=a))
+    assert shop.said() == ["a", "Hel", "b"]

@@ -158,6 +158,11 @@ async def test_a_released_turn_is_free_at_once_and_a_late_renewal_cannot_take_it
     assert [lease.turn_id for lease in await store.claim(["shop"], 9, HOUR_MS)] == ["a"]
 
 
+async def test_an_append_without_a_token_needs_a_turn_that_nobody_holds(store):
+    await store.commit([running("held"), running("free", lease_ms=None)])
+    assert await store.commit([Append(id, 1, (b"x",)) for id in ("held", "free")]) == [False, True]
+
+
 async def test_setting_the_status_ends_the_lease(store):
     await store.commit([running()])
     await edit(store, "c-t", updates=(TurnUpdate("t", "in_progress"),))

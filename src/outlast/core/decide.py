@@ -3,6 +3,8 @@
 A worker asks only between actions, so a model call that the log leaves open was interrupted.
 """
 
+import copy
+
 from outlast.core import batch, history, results
 from outlast.core.actions import (
     Action,
@@ -16,7 +18,10 @@ from outlast.core.actions import (
     fail,
 )
 from outlast.core.events import Began, Ended, ModelFailed, Superseded, Waiting
+from outlast.core.fold import apply
+from outlast.core.history import Past
 from outlast.core.parts import CONTEXT_OVERFLOW
+from outlast.core.policy import Limits
 from outlast.core.records import Stop
 from outlast.core.state import CALL_INTERRUPTED, Step, Turn
 
@@ -57,6 +62,18 @@ def decide(turn: Turn, at: Situation) -> Action:
     if attempt.wait_until and at.now < attempt.wait_until:
         return Sleep(attempt.wait_until)
     return CallModel(min(attempt.fallback, at.models - 1))
+
+
+def wind_up(turn: Turn, past: Past, cancel: Stop, now: int) -> End:
+    """All that a worker would do with a cancelled turn, for when no worker can take it."""
+    at = Situation(now=now, jitter=0, stop=cancel, past=past, limits=Limits(), models=0, tools=None)
+    rehearsal, events = copy.deepcopy(turn), []
+    while isinstance(action := decide(rehearsal, at), Record):
+        for event in action.events:
+            apply(rehearsal, event)
+            events.append(event)
+    assert isinstance(action, End)
+    return End(action.ending, (*events, *action.before))
 
 
 def _unfinished_reasoning(turn: Turn) -> tuple[int, ...]:

@@ -41,6 +41,8 @@ class LateResults:
             if record and record.status == "in_progress":
                 return False
             conversation, turn = await self._ledger.with_conversation(turn_id, conversation_id)
+            if not turn.ending:  # it has been retried meanwhile
+                return False
             transition = Transition(conversation, self._env.now(), [(turn, (event,))])
             return await self._ledger.commit(transition) is not None
         except StoreUnavailable:

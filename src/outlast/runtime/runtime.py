@@ -8,8 +8,10 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 from outlast.core import commands
 from outlast.core.callers import Caller
 from outlast.core.commands import Resolution
+from outlast.core.decide import wind_up
 from outlast.core.events import Event
 from outlast.core.fold import fold
+from outlast.core.history import Past
 from outlast.core.state import Turn
 from outlast.runtime.admission import Accepted, Admission, NewTurn
 from outlast.runtime.checkpoints import Checkpoints
@@ -123,7 +125,7 @@ class Runtime:
             before, turn = await self._ledger.with_conversation(record.id, record.conversation_id)
             transition = commands.cancel(before, turn, caller, self.env.now())
             if transition.conversation == before or await self._ledger.commit(transition):
-                return
+                return await self._end_if_unattended(record)
 
     async def retry(
         self,
@@ -153,7 +155,7 @@ class Runtime:
             transition = commands.delete(before, turn, caller, self.env.now())
             hide = TurnUpdate(turn_id, hidden=True, erase_at=transition.now)
             if await self._ledger.commit(transition, updates=[hide]):
-                return
+                return await self._end_if_unattended(record)
 
     # Queries
 
@@ -185,6 +187,24 @@ class Runtime:
             yield
         finally:
             self._watchers.remove(on_change)
+
+    async def _end_if_unattended(self, record: TurnRecord) -> None:
+        """A cancel must not wait for a free place, or for an agent that no host has any more."""
+        while not self._scheduler.would_run(record):
+            before = await self.env.store.conversation(record.conversation_id)
+            record = await self.env.store.turn(record.id) or record  # it may have started since
+            stop = before.stop if before and before.head == record.id else None
+            if not (before and stop and stop.kind == "cancel"):
+                return
+            turn, past = await self._ledger.turn(record.id), Past()
+            if record.parent_id:
+                past.add(await self._ledger.turn(record.parent_id))
+            if turn.ending or await self._ledger.commit(
+                commands.end(before, turn, wind_up(turn, past, stop, self.env.now()))
+            ):
+                return
+            if await self.env.store.conversation(before.id) == before:
+                return  # another replica holds its lease, and will end it
 
     def _on_change(self, change: Change) -> None:
         self._scheduler.on_change(change)

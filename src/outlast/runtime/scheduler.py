@@ -16,7 +16,7 @@ from outlast.runtime.late_results import LateResults
 from outlast.runtime.ledger import Ledger
 from outlast.runtime.tasks import Chore, Tasks
 from outlast.runtime.worker import Worker
-from outlast.store import FIRST_TOKEN, Change, Lease, StoreUnavailable
+from outlast.store import FIRST_TOKEN, Change, Lease, StoreUnavailable, TurnRecord
 
 log = logging.getLogger("outlast.runtime")
 
@@ -64,6 +64,10 @@ class Scheduler:
             yield granted
         finally:
             self._places_kept -= granted
+
+    def would_run(self, turn: TurnRecord) -> bool:
+        """Whether the turn has a worker here, or would get one at once if it were free."""
+        return turn.id in self.held or (turn.agent in self._env.agents and self._room > 0)
 
     def start_new(self, conversation: Conversation, turn: Turn, parent_id: str | None) -> None:
         if turn.id not in self.held:  # or the commit outlasted its lease, and a claim came first

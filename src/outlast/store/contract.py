@@ -54,7 +54,7 @@ class Append(Value):
     """Events for the end of a log. Applied only if the log holds exactly `position` events.
 
     With a token, that must be the turn's current one, expired or not. Without one, the turn must
-    not be `in_progress`, as it stood before the change that holds this append.
+    have no live lease, as it stood before the change that holds this append.
     """
 
     turn_id: str

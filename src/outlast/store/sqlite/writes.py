@@ -30,7 +30,7 @@ INSERT_ACCEPTABLE = f"""
     INSERT INTO events (turn, position, token, body)
     SELECT turns.number, new.position, new.token, new.body
     FROM new CROSS JOIN turns ON turns.id = new.turn_id
-    WHERE iif(new.token = {NO_TOKEN}, status <> 'in_progress', new.token = turns.token)
+    WHERE iif(new.token = {NO_TOKEN}, lease_until <= now_ms(), new.token = turns.token)
         AND new.length = {LENGTH}"""
 
 SELECT_NOT_STORED = """
@@ -70,11 +70,11 @@ class _Log(msgspec.Struct):
     """What decides whether a turn takes an append."""
 
     token: int
-    status: str
+    leased: bool
     length: int
 
     def accepts(self, token: int, position: int) -> bool:
-        allowed = self.status != "in_progress" if token == NO_TOKEN else token == self.token
+        allowed = not self.leased if token == NO_TOKEN else token == self.token
         return allowed and position == self.length
 
 
@@ -174,7 +174,7 @@ def _with_placeholders(count: int, statement: str) -> str:
 
 
 def _log(db: Connection, turn_id: str) -> _Log | None:
-    query = f"SELECT token, status, {LENGTH} FROM turns WHERE id = ?"
+    query = f"SELECT token, lease_until > now_ms(), {LENGTH} FROM turns WHERE id = ?"
     row = db.execute(query, (turn_id,)).fetchone()
     return _Log(*row) if row else None
 
@@ -212,7 +212,7 @@ def _appends_fit(db: Connection, change: ChangeRows) -> bool:
     logs: dict[str, _Log | None] = {}
     if change.new_turn:
         token = NO_TOKEN if change.lease_ms is None else FIRST_TOKEN
-        logs[change.new_turn["id"]] = _Log(token, "queued", 0)
+        logs[change.new_turn["id"]] = _Log(token, leased=False, length=0)
     for append in change.appends:
         log = logs[append.turn_id] = logs.get(append.turn_id) or _log(db, append.turn_id)
         if log is None or not log.accepts(append.token, append.position):

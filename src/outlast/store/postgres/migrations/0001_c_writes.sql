@@ -19,7 +19,7 @@ DECLARE
 BEGIN
     WITH judged AS MATERIALIZED (
         SELECT new.*, turns.number,
-            CASE new.token WHEN 0 THEN status <> 'in_progress' ELSE new.token = turns.token END
+            CASE new.token WHEN 0 THEN lease_until <= now_ms() ELSE new.token = turns.token END
             AND new.length = coalesce(
                 (SELECT max(position) + 1 FROM events WHERE turn = turns.number), 0
             ) AS acceptable
@@ -65,13 +65,13 @@ BEGIN
     LOOP
         IF part.turn_id = new_turn_id THEN
             SELECT (change ->> 'lease_ms' IS NOT NULL)::int::bigint AS token,
-                FALSE AS running, 0::bigint AS length INTO log;
+                FALSE AS leased, 0::bigint AS length INTO log;
         ELSE
-            SELECT token, status = 'in_progress' AS running,
+            SELECT token, lease_until > now_ms() AS leased,
                 coalesce((SELECT max(position) + 1 FROM events WHERE turn = number), 0) AS length
             INTO log FROM turns WHERE id = part.turn_id;
         END IF;
-        IF (CASE part.token WHEN 0 THEN log.running ELSE part.token <> log.token END)
+        IF (CASE part.token WHEN 0 THEN log.leased ELSE part.token <> log.token END)
             OR part.position <> coalesce((grown ->> part.turn_id)::bigint, log.length)
         THEN
             RETURN FALSE;
