@@ -149,7 +149,8 @@ class Archive:
         for other in siblings if turn.request else ():
             if other.began and other is not turn and other.request:
                 self._sim.require_checkpoint(other)
-        if turn.request and turn.request.waits_its_turn:
+        in_order = turn.conversation not in self._sim.reordered
+        if turn.request and turn.request.waits_its_turn and in_order:
             passed = [t.id for t in siblings[: siblings.index(turn)] if not (t.began or t.final)]
             self._require(not passed, "turns in order", turn.id, "overtook", passed)
         for left in event.get("calls", ()):
@@ -161,7 +162,7 @@ class Archive:
         given = turn.events[0]["input"]
         answers = {each["call_id"]: each for each in given if "call_id" in each}
         for call_id in turn.calls:
-            stays_open = call_id not in answers and len(answers) == len(given)
+            stays_open = call_id not in answers and 0 < len(answers) == len(given)
             if stays_open or answers.get(call_id, {}).get("approved"):
                 turn.unanswered[call_id] = None
 

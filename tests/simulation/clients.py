@@ -40,6 +40,7 @@ class Request:
 
     def stored(self, turn):
         self.turns.append(turn)
+        turn.may_cancel = turn.must_cancel = not self.input
 
 
 class Clients:
@@ -108,6 +109,11 @@ class Clients:
         )
 
     async def answer(self, turn):
+        if self._world.chance(0.1):
+            request = self._request({"conversation_id": turn.conversation})
+            request.input = ()  # which dismisses the open calls
+            await self.send(request)
+            return
         given = []
         for call_id, to in turn.unanswered.items():
             if given and self._world.chance(0.3):
@@ -133,6 +139,7 @@ class Clients:
                 input=request.input,
                 options=options,
                 if_busy=request.if_busy,
+                dismisses=not request.input,
                 identity=Identity(digest=request.n, idempotency_key=request.key, retry_count=count),
                 **request.place,
             )
@@ -212,7 +219,13 @@ class Clients:
     async def edit(self, turn):
         where = (OPERATOR, turn.conversation)
         with contextlib.suppress(Refusal, *NO_REPLY):
-            if turn.calls:
+            if turn.status == "queued":
+                self._sim.reordered.add(turn.conversation)
+                await self._ask(
+                    ("reorder", turn.id), lambda r: r.conversations.reorder(*where, [turn.id])
+                )
+                self._world.reach("queue reordered")
+            elif turn.calls:
                 self._sim.edited.add(turn.id)
                 calls = (self._rng.choice(list(turn.calls)),)
                 await self._ask(

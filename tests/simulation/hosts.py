@@ -26,12 +26,13 @@ class Host:
         self.threads = []
         self.requests = []
         self.store = FaultyStore(sim, self)
+        skew_ms = world.rng.choice((0, 0, -700, 700))
         env = Environment(
             store=self.store,
             agents={"shop": build_agent(sim, self)},
             workspaces=sim.workspaces,
             tuning=sim.tuning,
-            now=world.now_ms,
+            now=lambda: world.now_ms() + skew_ms,
             rng=random.Random(world.rng.getrandbits(64)),
         )
         self.runtime = Runtime(env, build_webhooks(sim))

@@ -68,6 +68,7 @@ class Simulation:
         self.given_up = set()  # turns whose checkpoints failed too often
         self.poisoned = set()  # turns that crash their host
         self.edited = set()  # turns that somebody tried to take a call out of
+        self.reordered = set()  # conversations whose queues somebody tried to reorder
         self.doomed = set()  # conversations that somebody tried to delete
 
         self.disk = Disk(world)
@@ -148,6 +149,7 @@ class Simulation:
         if not all(host and host.serving for host in self.hosts):
             return ["a host"]
         idle = [h.process for h in self.hosts if len(h.own_tasks()) == h.idle_tasks]
+        idle += [] if self.disk.server.unfinished() else [self.disk.server]
         living = (process for process in self.world.loop.processes if not process.dead)
         return [
             (process.name, [task.get_coro().__qualname__ for task in process.unfinished()])

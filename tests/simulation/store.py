@@ -4,6 +4,7 @@ import asyncio
 
 from outlast.store import Append, Change, Notice, StoreUnavailable
 from outlast.store.sqlite.memory import MemoryStore, memory_database
+from tests.simulation.loop import Process
 
 WRITES = ("claim", "renew", "release", "claim_jobs", "postpone_jobs", "expire", "erase")
 
@@ -14,6 +15,7 @@ class Disk:
     def __init__(self, world):
         self.database = memory_database(world.now_ms)
         self.down_until = self.full_until = 0
+        self.server = Process(world.loop, "db")
         self.connections = []  # those that are open
 
     def query(self, sql, *parameters):
@@ -34,8 +36,9 @@ class FaultyStore:
             await self._travel()
             self._refuse(writing=name in WRITES)
             result = await getattr(self._real, name)(*arguments, **options)
-            if name == "claim":
+            if name == "claim" and result:
                 self._sim.archive.leased(result)
+                self._wake_rivals()
             if name in WRITES and result:
                 self._lose_reply()
             await self._travel()
@@ -58,6 +61,27 @@ class FaultyStore:
         await self._travel()
         await self._upset("before")
         self._refuse(writing=True)
+        if not self.sole and self._world.strikes("unknown outcome"):
+            self._abandon(writes)
+        outcomes = await self._apply(writes)
+        await self._upset("after")
+        self._lose_reply()
+        await self._travel()
+        return outcomes
+
+    def _abandon(self, writes):
+        """A server may still carry out a statement after its connection has dropped."""
+
+        async def straggle():
+            await asyncio.sleep(self._world.rng.uniform(0, 2))
+            await self._apply(writes)
+
+        self._world.upsets += 1
+        self._world.reach("commit lands after its error")
+        self._disk.server.spawn(straggle())
+        raise StoreUnavailable("Injected: the connection dropped.")
+
+    async def _apply(self, writes):
         outcomes = await self._real.commit(writes)
         applied = [write for write, ok in zip(writes, outcomes, strict=True) if ok]
         if len(applied) < len(writes):
@@ -67,10 +91,15 @@ class FaultyStore:
         appends += [append for change in changes for append in change.appends]
         self._sim.archive.committed(appends, changes, self.host)
         self._notify(appends, changes)
-        await self._upset("after")
-        self._lose_reply()
-        await self._travel()
         return outcomes
+
+    def _wake_rivals(self):
+        """The worst moment for a frozen worker to wake: its successor has not written yet."""
+        for other in self._disk.connections:
+            process = other.host.process
+            if process.paused and not process.dead and self._world.chance(0.5):
+                self._world.reach("frozen host wakes at a claim")
+                process.thaw()
 
     async def _travel(self):
         if self._world.loop.interrupted:

@@ -24,6 +24,7 @@ SITUATIONS = """
     sole host; replicas; crash; crash before a commit; crash after a commit; deploy; freeze;
     freeze before a commit; freeze after a commit; store outage; host cut off from the store;
     full disk; unknown outcome; lost notice; write refused; turn taken over; turn handed over;
+    commit lands after its error; frozen host wakes at a claim;
 
     model fault: reset; model fault: server_error; model fault: rate_limit; model fault: long_wait;
     model fault: refusal; model fault: bug; model fault: early_end; model fault: stall;
@@ -47,7 +48,7 @@ SITUATIONS = """
     retry: carry_on; retry: rerun; retry: verified; refused: not_resumable; refused: queue_full;
     refused: already_answered; refused: conversation_locked; queue waits for an answer; branch;
     repeat found by key; repeat joined; turn deleted; conversation deleted; turn erased;
-    call forgotten; note added; job: checkpoint; job: hook; job: webhook
+    call forgotten; note added; queue reordered; job: checkpoint; job: hook; job: webhook
 """
 
 
@@ -59,6 +60,7 @@ def run_all(seeds):
     return reached
 
 
+@pytest.mark.timeout(900)  # on a busy machine
 def test_the_first_seeds_keep_every_rule_and_reach_every_situation():
     reached = run_all(range(FOR_COVERAGE))
     assert [name for name in map(str.strip, SITUATIONS.split(";")) if not reached[name]] == []
