@@ -3,7 +3,7 @@
 import asyncio
 import json
 import logging
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
@@ -52,7 +52,7 @@ class ToolRuns:
     def start(self, call: Call, tool: Tool) -> None:
         deadline = asyncio.get_running_loop().time() + tool.timeout_s
         watched = self._env.observer.running_tool(self._context["turn_id"], call)
-        task = asyncio.create_task(_result(call.id, tool.run(self._tool_context(call)), watched))
+        task = asyncio.create_task(_result(tool, self._tool_context(call), watched))
         self.runs.append(ToolRun(call.id, tool, task, deadline))
 
     async def wait(self) -> None:
@@ -113,10 +113,11 @@ class ToolRuns:
 
 
 async def _result(
-    call_id: str, output: Coroutine[Any, Any, str], watched: AbstractContextManager[object]
+    tool: Tool, ctx: ToolContext, watched: AbstractContextManager[object]
 ) -> ToolResult:
+    call_id = ctx.idempotency_key
     try:
         with watched:
-            return ToolResult(call_id, await output)
+            return ToolResult(call_id, await tool.run(ctx))
     except ToolError as error:
         return ToolResult(call_id, str(error), "error")
