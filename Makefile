@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked --quiet
 
-.PHONY: run test lint
+.PHONY: run test lint test-live sweep
 
 # MODEL=openai-chat:gpt-4o-mini uses a hosted model, and skips the local one's packages.
 run: $(UV)
@@ -12,6 +12,14 @@ run: $(UV)
 
 test: $(UV)
 	$(RUN) pytest --numprocesses auto --dist worksteal
+
+# MODE=code|container|both. MODEL=openai:gpt-4o-mini uses a hosted model, given its key.
+test-live: $(UV)
+	$(RUN) python -m tests.lifecycle.live "$${MODE:-both}" "$$MODEL"
+
+# Purges what a crashed run of the golden path has left.
+sweep: $(UV)
+	$(RUN) python -m tests.lifecycle.sweep
 
 lint: $(UV)
 	$(RUN) ruff check .
