@@ -3,12 +3,12 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked --quiet
 
-.PHONY: run test lint test-live sweep
+.PHONY: run docs test lint test-live sweep
 
 # MODEL=openai-chat:gpt-4o-mini uses a hosted model, and skips the local one's packages.
 run: $(UV)
 	$(UV) sync --locked --inexact --no-dev $(if $(filter-out local:%,$(MODEL)),,--extra local)
-	HELPDESK_MODEL='$(MODEL)' .venv/bin/outlast run examples/helpdesk
+	HELPDESK_MODEL='$(MODEL)' .venv/bin/outlast run examples/helpdesk --open
 
 test: $(UV)
 	$(RUN) pytest --numprocesses auto --dist worksteal
@@ -26,6 +26,9 @@ lint: $(UV)
 	$(RUN) ruff format --check .
 	$(RUN) mypy
 	$(RUN) lint-imports
+
+docs: $(UV)
+	$(RUN) python -m tests.docs.reference
 
 $(UV):
 	$(PYTHON) -m venv .tools
