@@ -61,9 +61,9 @@ def served(tmp_path_factory):
     """What the examples take for granted: a provider, and a host with an agent named shop."""
     agent = tmp_path_factory.mktemp("docs") / "shop.py"
     agent.write_text("from outlast import Agent\nagent = Agent('shop', model='openai-chat:any')")
-    with ScriptedProvider(lambda body: "Hello.") as provider:
-        with HostProcess(agent, env=provider.env) as host:
-            yield provider, host
+    provider = ScriptedProvider(lambda body: "Hello.")
+    with provider, HostProcess(agent, env=provider.env) as host:
+        yield provider, host
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
