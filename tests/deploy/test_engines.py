@@ -37,6 +37,7 @@ def test_an_image_is_built_run_rolled_back_and_removed(tmp_path, engine):
             shown["image"],
         } <= set(run)
         context = project.env.releases / shown["release"]
+        assert project.env.mark("host") not in run
         assert "\nUSER 10001:10001\n" in (context / "Containerfile").read_text()
         assert "s3cret" not in str(engine_stand_in.load(programs)["calls"])
         assert "s3cret" in (project.env.run / "host" / "variables").read_text()

@@ -9,10 +9,8 @@ from outlast.testing import ScriptedProvider, wait_until
 KUBERNETES = ("deploy", "--target=kubernetes", "--context=none", "--namespace=shops")
 
 
-def test_a_dry_run_prints_the_objects_without_secrets_and_records_nothing(project, postgres_url):
+def test_a_dry_run_prints_the_objects_without_secrets_and_records_nothing(project):
     project.write_dotenv(OPENAI_API_KEY="sk-s3cret")
-    project("provision", "--database", postgres_url)
-    before = project.env.record.read_bytes()
     project.variables["PATH"] = ""
 
     printed = project(*KUBERNETES, "--registry=example.test/team", "--replicas=3", "--dry-run")
@@ -31,7 +29,7 @@ def test_a_dry_run_prints_the_objects_without_secrets_and_records_nothing(projec
     assert pod["terminationGracePeriodSeconds"] > 30 + 5
     labels = deployment["template"]["metadata"]["labels"]
     assert objects["Service"]["spec"]["selector"].items() <= labels.items()
-    assert project.env.record.read_bytes() == before
+    assert not (project.folder / ".outlast").exists()
 
 
 def test_replicas_are_refused_on_sqlite_and_their_options_elsewhere(project):

@@ -5,6 +5,7 @@ import socket
 
 import pytest
 
+from outlast.deploy import manifest, provision
 from outlast.host import keys
 from tests.deploy.project import Project
 
@@ -44,6 +45,15 @@ def test_an_empty_variable_in_the_shell_does_not_hide_dotenv(project):
     project.variables["OPENAI_API_KEY"] = ""
     project("provision")
     assert project.env.state.settings.variables["OPENAI_API_KEY"] == "file"
+
+
+def test_until_a_release_has_served_deploy_adds_variables_but_replaces_none(project):
+    project.write_dotenv(SHOP="first")
+    project("provision")
+    project.write_dotenv(SHOP="second", FORGOTTEN="added")
+    provision.ensure(project.env, manifest.load(project.folder), print)
+    stored = project.env.state.settings.variables
+    assert (stored["SHOP"], stored["FORGOTTEN"]) == ("first", "added")
 
 
 def test_a_refusal_leaves_nothing_behind(project):

@@ -147,8 +147,7 @@ def deploy(
                 write("\n")
                 say("The Secret's values are hidden. Nothing was built or applied.")
                 return
-            if not (env.exists and env.state.provisioned):
-                provision.provision(env, project, say)
+            provision.ensure(env, project, say)
             deploying.deploy(env, project, where, say)
         _announce(env, began)
 

@@ -21,6 +21,7 @@ from outlast.deploy.target import await_ready, host_settings, refuse_busy_port, 
 _INSIDE = "/run/outlast"
 _WITH_VARIABLES = ("/bin/sh", "-c", f'. {_INSIDE}/variables && exec "$@"', "sh", image.PYTHON, "-P")
 _CHECK = (*_WITH_VARIABLES, "-m", "outlast.deploy.check", "/app")
+_SERVE = ("-m", "outlast", "run", "/app")
 _LOOPBACK = re.compile(r"(^|[/@])(localhost|127(\.\d+){3}|\[::1\])(:\d+|/|$)")
 
 
@@ -42,9 +43,6 @@ class _Containers:
         name = self._env.state.releases[launch.release].image
         assert name
         return name
-
-    def _serve(self) -> list[str]:
-        return [*_WITH_VARIABLES, "-X", self._env.mark("host"), "-m", "outlast", "run", "/app"]
 
     def _mounts(self, settings: Settings, role: str, *, own_network: bool) -> list[str]:
         """Prepares the folders that a container sees. Secrets come as a file, not as options."""
@@ -89,11 +87,13 @@ class EngineTarget(_Containers):
         settings = launch.settings
         refuse_busy_port(settings)
         options = ["--detach", "--name", self._name, *self._options(settings, "host")]
-        options += ["--restart=always", f"--stop-timeout={DRAIN_S}", "--log-opt=max-size=10m"]
+        options += ["--restart=always", f"--stop-timeout={DRAIN_S}"]
+        options += ["--log-driver=json-file", "--log-opt=max-size=10m"]
         if not _shares_network(settings):
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
             options.append(f"--publish={host}:{settings.port}:{image.PORT}")
-        command = [self._engine, "run", *options, self._image(launch), *self._serve()]
+        # Unmarked: its process is visible from outside, but only the engine may stop it.
+        command = [self._engine, "run", *options, self._image(launch), *_WITH_VARIABLES, *_SERVE]
         run_task(self._env, "Starting the container", command, timeout_s=timeout_s)
         await_ready(
             launch,
@@ -120,7 +120,8 @@ class EngineTarget(_Containers):
 
     def _options(self, settings: Settings, role: str) -> list[str]:
         shared = _shares_network(settings)
-        options = ["--init", "--cap-drop=ALL", "--security-opt=no-new-privileges"]
+        options = ["--cap-drop=ALL", "--security-opt=no-new-privileges"]
+        options += ["--init"] if self._engine == "docker" else []  # podman's is a separate package
         options += self._mounts(settings, role, own_network=not shared)
         if shared:
             options.append("--network=host")
@@ -160,12 +161,14 @@ class BuildahTarget(_Containers):
 
     def start(self, launch: Launch, timeout_s: float) -> None:
         refuse_busy_port(launch.settings)
-        relay = [sys.executable, "-m", "outlast.deploy.relay", self._env.mark("host"), image.PYTHON]
+        mark = self._env.mark("host")
+        relay = [sys.executable, "-m", "outlast.deploy.relay", mark, image.PYTHON]
+        serve = [*_WITH_VARIABLES, "-X", mark, *_SERVE]
         self._supervisor.start(
             launch,
             timeout_s,
             python=sys.executable,
-            command=[*relay, *self._create(self._name, launch, "host"), *self._serve()],
+            command=[*relay, *self._create(self._name, launch, "host"), *serve],
             cwd=self._env.run,
             variables=self._own_variables(),
         )

@@ -4,13 +4,21 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from outlast.deploy import engines, kube_objects, kubernetes, releases, rollout, variables
+from outlast.deploy import (
+    engines,
+    kube_objects,
+    kubernetes,
+    provision,
+    releases,
+    rollout,
+    variables,
+)
 from outlast.deploy.container import on_loopback
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError
 from outlast.deploy.files import remove_tree
 from outlast.deploy.manifest import Manifest
-from outlast.deploy.state import Cluster, Launch
+from outlast.deploy.state import Cluster, Launch, Settings
 from outlast.deploy.target import Progress
 
 DEFAULT_REPLICAS = 2
@@ -61,6 +69,9 @@ def restart(env: Environment, progress: Progress) -> None:
 
 def preview(env: Environment, manifest: Manifest, where: Destination) -> list[kube_objects.Object]:
     """The objects that `deploy` would apply, without the Secret's values."""
+    if not env.exists:  # a record for the occasion, which is not saved
+        settings = Settings("0.0.0.0", 0, None, variables.gather(manifest, {}))
+        env.state = provision.new_state(env, manifest, settings)
     cluster = _cluster(env, where, offline=True)
     if cluster is None:
         raise DeployError("--dry-run prints Kubernetes objects. Add --target kubernetes.")
@@ -101,7 +112,7 @@ def _cluster(env: Environment, where: Destination, *, offline: bool = False) -> 
     state, known = env.state, env.state.cluster
     cluster = None
     if bool(known) if where.kubernetes is None else where.kubernetes:
-        if not state.settings.postgres_url:
+        if not (state.settings.postgres_url or offline):
             raise DeployError(
                 "Replicas share their turns through PostgreSQL. First run "
                 f"`{env.command('provision')} --database postgresql://USER@HOST/DATABASE`."

@@ -13,7 +13,7 @@ from outlast.deploy.manifest import Container, Engine
 from outlast.deploy.processes import ask, run_task
 
 ENGINES: tuple[Engine, ...] = get_args(Engine)
-_ABSENT = re.compile(r"no such|not known|not found", re.IGNORECASE)
+_ABSENT = re.compile(r"no such (image|object)|image not known", re.IGNORECASE)
 
 
 def choose(wanted: Engine | None) -> Engine:

@@ -1,6 +1,9 @@
 """Gives an environment its database, API key, port and variables."""
 
+import os
 import secrets
+
+from msgspec.structs import replace
 
 from outlast.deploy import database, variables
 from outlast.deploy.environment import DEFAULT, Environment
@@ -40,14 +43,7 @@ def provision(
     new_schemas = [url] if url and not database.has_schema(url) else []
 
     if not earlier:
-        name = manifest.name if env.name == DEFAULT else f"{manifest.name}-{env.name}"
-        env.state = State(
-            id=secrets.token_hex(6),
-            name=name,
-            folder=str(env.folder),
-            api_key=new_secret(),
-            settings=settings,
-        )
+        env.state = new_state(env, manifest, settings)
     state = env.state
     state.settings, state.provisioned = settings, False
     state.created_schemas = sorted({*state.created_schemas, *new_schemas})
@@ -64,8 +60,35 @@ def provision(
     progress(f"API key: stored; `{env.command('show --key')}` prints it")
     progress(f"Address: {settings.url}")
     progress(f"Variables: {', '.join(settings.variables) or 'none'}")
+    if not (earlier or url) and "OUTLAST_DATABASE" in variables.read_dotenv(env.project / ".env"):
+        progress("Note: OUTLAST_DATABASE in .env is for `outlast run`. Here, give --database.")
     if earlier and earlier.postgres_url != url:
         progress("The earlier database keeps its data. `outlast db copy` moves SQLite's across.")
+
+
+def ensure(env: Environment, manifest: Manifest, progress: Progress) -> None:
+    """What `deploy` does by itself. It never replaces a stored value."""
+    if not env.exists:
+        provision(
+            env, manifest, progress, database_choice=os.environ.get("OUTLAST_DATABASE") or None
+        )
+    elif not env.state.provisioned:
+        provision(env, manifest, progress)
+    elif not env.state.live:  # the last try may have failed for want of a key that is there now
+        settings = env.state.settings
+        found = variables.gather(manifest, {}) | settings.variables
+        env.state.settings = replace(settings, variables=dict(sorted(found.items())))
+        env.save()
+
+
+def new_state(env: Environment, manifest: Manifest, settings: Settings) -> State:
+    return State(
+        id=secrets.token_hex(6),
+        name=manifest.name if env.name == DEFAULT else f"{manifest.name}-{env.name}",
+        folder=str(env.folder),
+        api_key=new_secret(),
+        settings=settings,
+    )
 
 
 def _url(choice: str) -> str | None:

@@ -28,7 +28,9 @@ def plan(env: Environment, manifest: Manifest, cluster: Cluster | None) -> Plan:
     remove_tree(env.scratch)
     folder = env.scratch / "release"
     folder.mkdir(parents=True)
-    packed = bundle.gather(manifest, folder, postgres=bool(env.state.settings.postgres_url))
+    packed = bundle.gather(
+        manifest, folder, postgres=bool(cluster or env.state.settings.postgres_url)
+    )
     release = Release("", int(time.time()), packed.extras, manifest.deploy.ready_timeout_s)
     if manifest.deploy.mode == "code" and not cluster:
         release.id = packed.release_id(sys.base_prefix, sys.version)
