@@ -19,6 +19,7 @@ from outlast.protocols.endpoints import Exchange
 from outlast.protocols.transcript.edits import edits
 from outlast.protocols.transcript.turns import TurnView
 from outlast.runtime import Runtime
+from outlast.runtime.feeds import shutting_down
 from outlast.store import StoreUnavailable
 
 FRAME_S = 0.03  # deltas that come closer together share a frame
@@ -108,19 +109,22 @@ async def _frames(
         try:
             while True:
                 changed.clear()
+                following = follower is not None and not follower.done()
                 try:
                     current = await transcript.read()
                 except StoreUnavailable:
                     if sent is None:
                         raise
                     return  # the page asks again, and is told why
+                running = current["phase"] == "running"
+                # A host that drains still shows the turn that it is finishing, but only that.
+                if runtime.draining and not following and not (running and follower is None):
+                    raise shutting_down()
                 if found := list(edits(sent, current)):
                     frame = {"now": runtime.env.now(), "edits": found}
                     yield b"data: %b\n\n" % msgspec.json.encode(frame)
-                sent, following = current, follower is not None and not follower.done()
-                if runtime.draining and not following:
-                    return
-                if current["phase"] == "running" and not following:
+                sent = current
+                if running and not following:
                     follower = asyncio.create_task(_signal(runtime, current["head"], changed))
                 await asyncio.sleep(FRAME_S)
                 with contextlib.suppress(TimeoutError):  # hints from other replicas may be lost

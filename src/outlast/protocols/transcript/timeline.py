@@ -102,6 +102,12 @@ class Timeline:
             case ev.Retried(at, by):
                 self.attempts.append(AttemptSpans(turn.attempt.number + 1, at, by))
 
+    def took_over(self, turn: Turn) -> None:
+        """Calls from the turn before that its input has answered get no event of their own."""
+        for call in turn.inherited:
+            if call.result:
+                self._tool_finished(call, call.result.outcome, turn.updated_at)
+
     def _tool_finished(self, call: Call, outcome: Outcome, at: int) -> None:
         run = self.runs.get(call.id)
         if run and run.end is None:

@@ -29,7 +29,10 @@ class TurnView:
             self._order += turn.items[items:]
             self._order += range(errors, len(turn.errors))
             match event:
-                case ev.Began() | ev.ModelFinished(cut=()):
+                case ev.Began():
+                    self._order += turn.batch
+                    self._timeline.took_over(turn)
+                case ev.ModelFinished(cut=()):
                     self._order += turn.batch
                 case ev.Ended(status="failed"):
                     self._failures.add(len(turn.errors) - 1)
@@ -82,7 +85,7 @@ class TurnView:
             elif isinstance(each, Call):
                 parts.append(self._call(each))
             elif each.work:
-                parts.append(_work(each))
+                parts.append(self._work(each))
             elif each.continues and each.superseded in latest_text:
                 # An interruption may fall inside a word or a code block, so the halves are joined.
                 latest_text[each.superseded]["text"] += each.text
@@ -118,6 +121,23 @@ class TurnView:
             "took_ms": run.end - run.start if run and run.end is not None else None,
         }
 
+    def _work(self, item: Item) -> Json:
+        turn, work = self.turn, item.work
+        assert work
+        state = "error" if work.failed else "ok"
+        if work.output is None:
+            live = turn.attempt.provider_worked and turn.ending is None and item in turn.draft
+            state = "running" if live else "unknown"
+        return {
+            "key": f"item{item.index}",
+            "type": "tool",
+            "name": work.name,
+            "server": "provider",
+            "arguments": work.arguments,
+            "state": state,
+            "output": work.output,
+        }
+
 
 def _text(item: Item) -> Json:
     return {
@@ -125,20 +145,6 @@ def _text(item: Item) -> Json:
         "type": item.kind,
         "text": item.text,
         "superseded": item.superseded,
-    }
-
-
-def _work(item: Item) -> Json:
-    work = item.work
-    assert work
-    return {
-        "key": f"item{item.index}",
-        "type": "tool",
-        "name": work.name,
-        "server": "provider",
-        "arguments": work.arguments,
-        "state": "running" if work.output is None else "error" if work.failed else "ok",
-        "output": work.output,
     }
 
 

@@ -45,7 +45,7 @@ export function follow(path, signal, onFrame) {
     const response = await send(path, {}, connection);
     const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
     let unfinished = "";
-    for (let read; !(read = await reader.read()).done; ) {
+    for (let read; !(read = await reader.read()).done;) {
       connection.alive();
       const lines = read.value.split("\n");
       lines[0] = unfinished + lines[0];

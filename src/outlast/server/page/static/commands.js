@@ -4,10 +4,7 @@ import { request } from "./api.js";
 import { refreshList } from "./list.js";
 import { newKey } from "./outbox.js";
 import { change, changeLocal, localOf, state } from "./state.js";
-import { linkTo } from "./transcript.js";
-
-// Another tab was quicker, or this request's own first copy was.
-const ALREADY_DONE = ["not_resumable", "already_answered"];
+import { open } from "./transcript.js";
 
 export function cancel(turn) {
   return command(turn, `responses/${turn.id}/cancel`, { body: {} });
@@ -39,7 +36,8 @@ async function command(turn, path, options) {
     await request(path, options);
   } catch (refusal) {
     changeLocal(turn.id, { commandedAt: null });
-    if (!ALREADY_DONE.includes(refusal.code)) change({ problem: refusal.message });
+    // Another tab was quicker, or this request's own first copy was. The transcript will show it.
+    if (refusal.code !== "not_resumable") change({ problem: refusal.message });
   }
 }
 
@@ -57,7 +55,7 @@ export async function deleteConversation(id) {
   } catch (refusal) {
     if (refusal.status !== 404) return change({ problem: refusal.message });
   }
-  if (state.conversationId === id) location.hash = linkTo(null);
+  if (state.conversationId === id) open(null);
   refreshList();
 }
 

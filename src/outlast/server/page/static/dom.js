@@ -10,7 +10,7 @@ export function h(selector, props, ...children) {
   if (props?.class) classes.push(props.class);
   return {
     tag,
-    key: props?.key ?? selector,
+    key: `${selector} ${props?.key ?? ""}`,
     props: { ...props, key: null, class: classes.join(" ") || null },
     children: children.flat(Infinity).filter(Boolean),
   };
@@ -30,7 +30,7 @@ export function patch(parent, children) {
 
 function update(node, child) {
   if (typeof child === "string") return updateText(node ?? new Text(), child);
-  if (node?.localName !== child.tag) {
+  if (!node) {
     const drawn = child.tag === "svg" || child.tag === "path";
     node = drawn ? document.createElementNS(SVG, child.tag) : document.createElement(child.tag);
   }
@@ -57,7 +57,8 @@ function updateText(node, text) {
 }
 
 function setProp(node, name, value) {
-  if (name.startsWith("on")) node[name] = value;
+  // A handler that returned false would cancel its event.
+  if (name.startsWith("on")) node[name] = value && ((event) => void value(event));
   else if (name.startsWith("--")) node.style.setProperty(name, value);
   else if (value === undefined || value === null || value === false) node.removeAttribute(name);
   else node.setAttribute(name, value === true ? "" : value);

@@ -5,7 +5,9 @@ import { request } from "./api.js";
 import { refreshList } from "./list.js";
 import { change, redraw, state } from "./state.js";
 import { keep, recall } from "./storage.js";
-import { linkTo } from "./transcript.js";
+import { open } from "./transcript.js";
+
+const LANDING_MS = 2000;
 
 let delivering = false;
 
@@ -25,7 +27,10 @@ export function restoreOutbox() {
 }
 
 /** Those of the open conversation. */
-export const unsent = () => state.outbox.filter((each) => each.conversationId === state.conversationId);
+export function unsent() {
+  const messages = [state.landing, ...state.outbox];
+  return messages.filter((each) => each?.conversationId === state.conversationId);
+}
 
 export function send(text, ifBusy) {
   const { conversationId, me } = state;
@@ -46,7 +51,7 @@ export function send(text, ifBusy) {
 export async function deliver() {
   if (delivering) return;
   delivering = true;
-  for (let message; state.screen === "chat" && (message = state.outbox[0]); ) {
+  for (let message; state.screen === "chat" && (message = state.outbox[0]);) {
     try {
       const headers = { "idempotency-key": message.key };
       accepted(message, await request("responses", { body: message.body, headers }));
@@ -60,10 +65,13 @@ export async function deliver() {
 }
 
 function accepted(message, turn) {
+  const landing = { ...message, conversationId: turn.conversation.id, turnId: turn.id };
+  if (!state.transcript?.turns[turn.id]) change({ landing });
+  setTimeout(() => state.landing === landing && change({ landing: null }), LANDING_MS);
   if (!message.conversationId && !state.conversationId) {
     setDraft(turn.conversation.id, draftOf(null));
     setDraft(null, "");
-    location.hash = linkTo(turn.conversation.id);
+    open(turn.conversation.id);
   }
   refreshList();
 }

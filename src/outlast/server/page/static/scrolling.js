@@ -1,10 +1,11 @@
 // Follows a growing conversation while the reader is at its end, and holds still otherwise.
 
-import { change, state } from "./state.js";
+import { change, redraw, state } from "./state.js";
 
 const NEAR_END_PX = 6;
 
 let lastTop = 0;
+let revealing = null;
 
 const scroller = () => document.getElementById("scroller");
 const isAtEnd = (box) => box.scrollHeight - box.scrollTop - box.clientHeight <= NEAR_END_PX;
@@ -16,12 +17,10 @@ export function onScroll({ target: box }) {
   if (awayFromEnd !== state.awayFromEnd) change({ awayFromEnd });
 }
 
-/** Whoever opens a fold wants to read it, so the page stops following. */
-export function holdStill() {
-  state.awayFromEnd = true;
-  requestAnimationFrame(() => {
-    requestAnimationFrame(() => change({ awayFromEnd: !isAtEnd(scroller()) }));
-  });
+/** Whoever opens a fold or a panel wants to read it: it comes into view, and then stays put. */
+export function reveal(find) {
+  revealing = find;
+  redraw();
 }
 
 export function goToEnd() {
@@ -34,7 +33,11 @@ export function keepingPlace(draw) {
   draw();
   const box = scroller();
   if (!box) return;
-  if (!state.awayFromEnd) {
+  if (revealing) {
+    revealing()?.scrollIntoView({ block: "nearest" });
+    revealing = null;
+    change({ awayFromEnd: !isAtEnd(box) });
+  } else if (!state.awayFromEnd) {
     box.scrollTop = box.scrollHeight;
     lastTop = box.scrollTop;
   } else if (first?.isConnected && first !== document.querySelector(".turn")) {

@@ -23,6 +23,7 @@ export const state = {
   agent: null, // for a new conversation
   drafts: {},
   outbox: [],
+  landing: null, // the message that was accepted last, until the transcript shows it
   problem: "", // why the latest command was refused
   local: new Map(), // what only this tab knows of a turn: open panels, choices, a fetched diff
 };

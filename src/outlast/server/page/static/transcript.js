@@ -22,6 +22,12 @@ export function openFromUrl() {
   followConversation();
 }
 
+/** At once, where a link would leave a moment in which typing goes to the wrong conversation. */
+export function open(conversationId) {
+  history.pushState(null, "", linkTo(conversationId));
+  openFromUrl();
+}
+
 export function showEarlier() {
   turns += TURNS_AT_ONCE;
   followConversation();
@@ -43,10 +49,14 @@ export async function followConversation() {
 
 function receive({ now, edits }) {
   const before = state.transcript;
-  const transcript = edits.reduce((value, [op, path, given]) => edit(value, op, path, given), before);
+  const transcript = edits.reduce(
+    (value, [op, path, given]) => edit(value, op, path, given),
+    before,
+  );
   change({ transcript, clockOffsetMs: now - Date.now() });
+  if (transcript.turns[state.landing?.turnId]) state.landing = null;
   if (before) announceChanges(before, transcript);
-  if (before && before.phase !== transcript.phase) refreshList();
+  if (before?.phase !== transcript.phase) refreshList();
 }
 
 /** Copies what lies on the path and shares the rest, so views can tell what has changed. */

@@ -25,7 +25,9 @@ export function app() {
 function header() {
   const { transcript, conversationId } = state;
   const listed = state.conversations?.find((each) => each.id === conversationId);
-  const title = conversationId ? (transcript ?? listed)?.title || "Conversation" : "New conversation";
+  const title = conversationId
+    ? (transcript ?? listed)?.title || "Conversation"
+    : "New conversation";
   const menu = { id: "open-menu", class: "quiet square narrow-only", onclick: () => setMenu(true) };
   const onclick = () => {
     const sure = confirm("Delete this conversation with all its turns? This cannot be undone.");
@@ -44,14 +46,26 @@ function header() {
 
 function banner() {
   if (state.unreachable.size === 0) return null;
-  const why = [...state.unreachable.values()].find(Boolean) ?? "The host is out of reach. Nothing is lost.";
-  return h("p.banner", null, icon("spinner"), h("span", null, h("strong", null, "Reconnecting… "), why));
+  const why =
+    [...state.unreachable.values()].find(Boolean) ?? "The host is out of reach. Nothing is lost.";
+  return h(
+    "p.banner",
+    null,
+    icon("spinner"),
+    h("span", null, h("strong", null, "Reconnecting… "), why),
+  );
 }
 
 function entrance() {
   if (state.screen === "loading") return h("h1.unseen", null, "Loading Outlast");
   if (state.screen === "key") return keyForm();
-  return h("div.gate", null, brand(), h("h1", null, "This host turned you away"), h("p", null, state.refusal));
+  return h(
+    "div.gate",
+    null,
+    brand(),
+    h("h1", null, "This host turned you away"),
+    h("p", null, state.refusal),
+  );
 }
 
 function keyForm() {
@@ -65,11 +79,22 @@ function keyForm() {
     { onsubmit },
     brand(),
     h("h1", null, "Sign in with an API key"),
-    h("p.hint", null, "Whoever runs this host makes one with ", h("code", null, "outlast keys create"), "."),
+    h(
+      "p.hint",
+      null,
+      "Whoever runs this host makes one with ",
+      h("code", null, "outlast keys create"),
+      ".",
+    ),
     h("label.label", { for: "key" }, "API key"),
     h("input", { id: "key", name: "key", type: "password", autocomplete: "off", required: true }),
     state.refusal && h("p.problem", { role: "alert" }, icon("alert"), state.refusal),
-    h("label.remember", null, h("input", { name: "lasting", type: "checkbox" }), "Remember on this device"),
+    h(
+      "label.remember",
+      null,
+      h("input", { name: "lasting", type: "checkbox" }),
+      "Remember on this device",
+    ),
     button("primary", { type: "submit" }, "Sign in"),
   );
 }

@@ -20,7 +20,8 @@ function contents(checkpoint) {
   return [
     h("div.label", null, `${plural(checkpoint.files.length, "file")} changed`),
     preformatted(h("div.diff", null, coloured(lines.slice(0, MOST_LINES)))),
-    hidden > 0 && h("p.hint", null, `${plural(hidden, "more line")}: see outlast checkpoints diff.`),
+    hidden > 0 &&
+      h("p.hint", null, `${plural(hidden, "more line")}: see outlast checkpoints diff.`),
   ];
 }
 

@@ -9,7 +9,7 @@ import { button, icon, iconButton, needs } from "./controls.js";
 import { faultControls } from "./faults.js";
 
 const HINTS = {
-  running: "Queue waits for this turn. Steer stops it at its next safe point.",
+  running: "Steer interrupts this turn. Queue waits for its end.",
   failed: "A new message gives up on the failed turn.",
   awaiting: "A new message skips the calls that are waiting.",
 };
@@ -28,7 +28,13 @@ export function composer() {
 
 function problem() {
   const dismiss = iconButton("close", "Dismiss", { onclick: () => change({ problem: "" }) });
-  return h("div.problem", { role: "alert" }, icon("alert"), h("span", null, state.problem), dismiss);
+  return h(
+    "div.problem",
+    { role: "alert" },
+    icon("alert"),
+    h("span", null, state.problem),
+    dismiss,
+  );
 }
 
 function form() {
@@ -50,11 +56,22 @@ function form() {
   const stopping = head && (isInFlight(head) || transcript.stopping === "cancel");
   const actions = running
     ? [
+        head &&
+          button(
+            "plain",
+            { key: "stop", off: stopping, onclick: () => cancel(head) },
+            icon("stop"),
+            "Stop",
+          ),
         button("plain", { key: "steer", off: empty, onclick: () => submit("steer") }, "Steer"),
-        button("plain", { key: "queue", off: empty, onclick: () => submit() }, "Queue"),
-        head && button("primary", { key: "stop", off: stopping, onclick: () => cancel(head) }, icon("stop"), "Stop"),
+        button("primary", { key: "send", off: empty, onclick: () => submit() }, "Queue"),
       ]
-    : button("primary", { key: "send", off: empty || !canSend(), onclick: () => submit() }, icon("up"), "Send");
+    : button(
+        "primary",
+        { key: "send", off: empty || !canSend(), onclick: () => submit() },
+        icon("up"),
+        "Send",
+      );
   const hint = HINTS[transcript?.phase];
   return h(
     "div.composer",
@@ -63,7 +80,11 @@ function form() {
     h(
       "div.composer-row",
       null,
-      h("span.hint", { id: "message-hint", class: !hint && "keys" }, hint ?? "Enter sends. Shift+Enter adds a line."),
+      h(
+        "span.hint",
+        { id: "message-hint", class: !hint && "keys" },
+        hint ?? "Enter sends. Shift+Enter adds a line.",
+      ),
       actions,
     ),
   );

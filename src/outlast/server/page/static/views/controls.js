@@ -1,10 +1,11 @@
 // The small pieces that every view shares.
 
 import { h } from "../dom.js";
-import { holdStill } from "../scrolling.js";
+import { reveal } from "../scrolling.js";
 
 const ICONS = {
-  alert: "M12 9v4m0 3.5v.01M10.3 4.2 2.9 17a2 2 0 0 0 1.7 3h14.8a2 2 0 0 0 1.7-3L13.7 4.2a2 2 0 0 0-3.4 0Z",
+  alert:
+    "M12 9v4m0 3.5v.01M10.3 4.2 2.9 17a2 2 0 0 0 1.7 3h14.8a2 2 0 0 0 1.7-3L13.7 4.2a2 2 0 0 0-3.4 0Z",
   bolt: "M13 3 5 14h6l-1 7 8-11h-6z",
   check: "m5 12.5 4.5 4.5L19 7.5",
   chevron: "m9 6 6 6-6 6",
@@ -36,12 +37,16 @@ export function button(look, { off, onclick, ...props }, ...children) {
   return h("button", { type: "button", class: look, ...props, ...behaviour }, children);
 }
 
+/** The second click of a double click could land on the next question, so it does not count. */
+export const deliberate = (action) => (event) => event.detail < 2 && action();
+
 export function iconButton(name, label, props) {
   return button("quiet square", { "aria-label": label, title: label, ...props }, icon(name));
 }
 
 export function fold(props, summary, ...body) {
-  const heading = h("summary", { onclick: holdStill }, summary, icon("chevron"));
+  const onclick = ({ currentTarget: heading }) => reveal(() => heading.parentElement);
+  const heading = h("summary", { onclick }, summary, icon("chevron"));
   return h("details", props, heading, body);
 }
 

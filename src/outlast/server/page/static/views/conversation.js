@@ -3,7 +3,7 @@
 import { cancel, isInFlight } from "../commands.js";
 import { h } from "../dom.js";
 import { unsent } from "../outbox.js";
-import { holdStill, onScroll } from "../scrolling.js";
+import { onScroll } from "../scrolling.js";
 import { change, may, state } from "../state.js";
 import { canShowEarlier, linkTo, showEarlier } from "../transcript.js";
 import { button, icon } from "./controls.js";
@@ -14,7 +14,11 @@ let views = new Map();
 export function conversation() {
   const props = { id: "scroller", role: "region", "aria-label": "Conversation", tabindex: "0" };
   const column = h("div.column", { key: state.conversationId ?? "new" }, contents());
-  return h("div.scroller", { ...props, onscroll: onScroll }, column);
+  return h(
+    "div.scroller",
+    { ...props, class: !state.awayFromEnd && "following", onscroll: onScroll },
+    column,
+  );
 }
 
 function contents() {
@@ -22,6 +26,7 @@ function contents() {
   const sending = unsent().map(pending);
   if (!state.conversationId) return sending.length ? sending : welcome();
   if (state.missing) return missing();
+  if (!transcript && sending.length) return sending;
   if (!transcript) return h("p.notice.loading", null, icon("spinner"), "Loading the conversation…");
 
   views = new Map(transcript.started.map((id) => [id, views.get(id) ?? turnView()]));
@@ -31,14 +36,16 @@ function contents() {
     ...transcript.queued.map((id) => queued(transcript.turns[id])),
     ...sending,
   ];
-  if (turns.length === 0) turns.push(h("p.notice.loading", null, "Nothing has been said here yet."));
+  if (turns.length === 0)
+    turns.push(h("p.notice.loading", null, "Nothing has been said here yet."));
   return [transcript.has_earlier && earlier(), turns];
 }
 
 function earlier() {
-  if (!canShowEarlier()) return h("p.hint.earlier", null, "Earlier turns can be read through the API.");
+  if (!canShowEarlier())
+    return h("p.hint.earlier", null, "Earlier turns can be read through the API.");
   const onclick = () => {
-    holdStill();
+    change({ awayFromEnd: true });
     showEarlier();
   };
   return button("plain earlier", { onclick }, "Show earlier turns");

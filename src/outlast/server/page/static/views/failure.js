@@ -3,7 +3,7 @@
 import { cancel, isInFlight, retry } from "../commands.js";
 import { h } from "../dom.js";
 import { changeLocal, localOf, may } from "../state.js";
-import { button, icon, needs } from "./controls.js";
+import { button, deliberate, icon, needs } from "./controls.js";
 import { argumentsOf, nameOf } from "./tool.js";
 
 const TITLES = {
@@ -45,7 +45,7 @@ function remedies(turn) {
   const off = busy || !may(permission);
   const choices = unknown.map((call) => [call, choiceFor(turn, call)]);
   const unwritten = choices.some(([, { kind, result }]) => kind === "result" && !result.trim());
-  const onclick = () => {
+  const tryAgain = () => {
     const given = unknown.map((call) => {
       const { kind, result } = choiceFor(turn, call);
       return [call.key, kind === "result" ? { result } : kind];
@@ -57,7 +57,12 @@ function remedies(turn) {
     h(
       "div.actions",
       null,
-      button("primary", { off: off || unwritten, onclick }, icon(busy ? "spinner" : "retry"), "Try Again"),
+      button(
+        "primary",
+        { off: off || unwritten, onclick: deliberate(tryAgain) },
+        icon(busy ? "spinner" : "retry"),
+        "Try Again",
+      ),
       button("plain", { off: off || !may("chat"), onclick: () => cancel(turn) }, "Give up"),
       h("span.hint", null, "Continues this turn. Finished tools do not run again."),
     ),
@@ -67,16 +72,23 @@ function remedies(turn) {
 
 // A choice holds for one attempt only: "run it again" must never be preselected.
 const fieldFor = (turn, call) => `choice ${turn.attempt} ${call.key}`;
-const choiceFor = (turn, call) => localOf(turn.id)[fieldFor(turn, call)] ?? { kind: "continue", result: "" };
+const choiceFor = (turn, call) =>
+  localOf(turn.id)[fieldFor(turn, call)] ?? { kind: "continue", result: "" };
 
 function resolutions(turn, call, choice, off) {
   const name = fieldFor(turn, call);
-  const choose = (fields) => changeLocal(turn.id, { [name]: { ...choiceFor(turn, call), ...fields } });
+  const choose = (fields) =>
+    changeLocal(turn.id, { [name]: { ...choiceFor(turn, call), ...fields } });
   const options = RESOLUTIONS.map(([kind, title, risk]) =>
     h(
       "label.option",
       null,
-      h("input", { type: "radio", name, checked: kind === choice.kind, onchange: () => choose({ kind }) }),
+      h("input", {
+        type: "radio",
+        name,
+        checked: kind === choice.kind,
+        onchange: () => choose({ kind }),
+      }),
       h("span", null, h("strong", null, title), h("span.hint", null, risk)),
     ),
   );

@@ -21,7 +21,7 @@ export function faultControls() {
   return h(
     "div.faults",
     { role: "group", "aria-label": "Break the next model call" },
-    h("span.faults-title", null, icon("bolt"), "Break the next model call"),
+    h("span.faults-title", null, icon("bolt"), "Next model call"),
     buttons,
     !allowed && needs("all_owners", "inject a fault"),
   );

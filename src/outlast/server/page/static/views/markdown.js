@@ -5,7 +5,16 @@ import { Lexer } from "../vendor/marked.js";
 import { copyButton, preformatted } from "./controls.js";
 
 const SAFE_SCHEMES = ["http:", "https:", "mailto:"];
-const ENTITIES = { amp: "&", apos: "'", copy: "©", gt: ">", lt: "<", mdash: "—", nbsp: "\u00a0", quot: '"' };
+const ENTITIES = {
+  amp: "&",
+  apos: "'",
+  copy: "©",
+  gt: ">",
+  lt: "<",
+  mdash: "—",
+  nbsp: "\u00a0",
+  quot: '"',
+};
 const MOST_DEPTH = 40;
 const UNSETTLED_TOKENS = 3; // more text can still change the last block, and join it to the one before
 
@@ -92,8 +101,17 @@ function codeBlock({ lang, text }) {
 }
 
 function table({ header, rows }, inner) {
-  const row = (tag, cells) => h("tr", null, cells.map((cell) => h(tag, { class: cell.align }, inner(cell))));
-  const body = h("tbody", null, rows.map((cells) => row("td", cells)));
+  const row = (tag, cells) =>
+    h(
+      "tr",
+      null,
+      cells.map((cell) => h(tag, { class: cell.align }, inner(cell))),
+    );
+  const body = h(
+    "tbody",
+    null,
+    rows.map((cells) => row("td", cells)),
+  );
   const whole = h("table", null, h("thead", null, row("th", header)), body);
   return h("div.table", { tabindex: "0" }, whole);
 }
@@ -101,9 +119,15 @@ function table({ header, rows }, inner) {
 function link(target, label) {
   const url = URL.canParse(target) && new URL(target);
   if (!url || !SAFE_SCHEMES.includes(url.protocol)) return label;
-  return h("a", { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" }, label);
+  return h(
+    "a",
+    { href: url.href, title: url.href, target: "_blank", rel: "noopener noreferrer" },
+    label,
+  );
 }
 
 function decoded(text) {
-  return text.replace(/&([a-z]+);/g, (whole, name) => (Object.hasOwn(ENTITIES, name) ? ENTITIES[name] : whole));
+  return text.replace(/&([a-z]+);/g, (whole, name) =>
+    Object.hasOwn(ENTITIES, name) ? ENTITIES[name] : whole,
+  );
 }

@@ -24,32 +24,56 @@ export function status(phase) {
 
 export function setMenu(menuOpen) {
   change({ menuOpen });
-  requestAnimationFrame(() => document.getElementById(menuOpen ? "close-menu" : "open-menu").focus());
+  requestAnimationFrame(() =>
+    document.getElementById(menuOpen ? "close-menu" : "open-menu").focus(),
+  );
 }
 
 export function sidebar() {
   const { me, needsPerson } = state;
   const filter = (label, value) =>
-    button("segment", { "aria-pressed": String(needsPerson === value), onclick: () => filterList(value) }, label);
-  const close = { id: "close-menu", class: "quiet square narrow-only", onclick: () => setMenu(false) };
+    button(
+      "segment",
+      { "aria-pressed": String(needsPerson === value), onclick: () => filterList(value) },
+      label,
+    );
+  const close = {
+    id: "close-menu",
+    class: "quiet square narrow-only",
+    onclick: () => setMenu(false),
+  };
   return h(
     "nav.sidebar",
     { "aria-label": "Conversations", class: state.menuOpen && "open" },
     h("div.brand", null, brand(), iconButton("close", "Close the list", close)),
     h("a.plain.new", { href: linkTo(null), onclick: closeMenu }, icon("plus"), "New conversation"),
-    h("div.segments", { role: "group", "aria-label": "Filter" }, filter("All", false), filter("Needs a person", true)),
+    h(
+      "div.segments",
+      { role: "group", "aria-label": "Filter" },
+      filter("All", false),
+      filter("Needs a person", true),
+    ),
     list(),
     h(
       "div.account",
       null,
-      h("span", { title: `Permissions: ${me.permissions.join(", ")}` }, [me.owner, me.name].filter(Boolean).join(" / ")),
+      h(
+        "span",
+        { title: `Permissions: ${me.permissions.join(", ")}` },
+        [me.owner, me.name].filter(Boolean).join(" / "),
+      ),
       hasKey() && button("quiet", { onclick: signOut }, "Sign out"),
     ),
   );
 }
 
 export function brand() {
-  return h("span.wordmark", null, h("img", { src: "page/icon.svg", alt: "", width: "24", height: "24" }), "Outlast");
+  return h(
+    "span.wordmark",
+    null,
+    h("img", { src: "page/icon.svg", alt: "", width: "24", height: "24" }),
+    "Outlast",
+  );
 }
 
 const closeMenu = () => change({ menuOpen: false });
@@ -66,14 +90,22 @@ function listContents() {
   const { conversations } = state;
   if (!conversations) return h("p.hint", null, "Loading…");
   if (conversations.length === 0) {
-    return h("p.hint", null, state.needsPerson ? "Nothing needs a person." : "No conversations yet.");
+    return h(
+      "p.hint",
+      null,
+      state.needsPerson ? "Nothing needs a person." : "No conversations yet.",
+    );
   }
   const more = state.listHasMore && button("quiet", { onclick: extendList }, "Show more");
   return [h("ul", null, conversations.map(entry)), more];
 }
 
 function entry({ id, title, agent, owner, phase, updated_at }) {
-  const facts = [owner !== state.me.owner && owner, state.agents.length > 1 && agent, when(updated_at)];
+  const facts = [
+    owner !== state.me.owner && owner,
+    state.agents.length > 1 && agent,
+    when(updated_at),
+  ];
   const current = id === state.conversationId;
   const link = h(
     "a",

@@ -34,7 +34,11 @@ export function timeline(turn) {
         h("span", null, h("strong", null, `Attempt ${attempt.number}`), ` · ${facts}`),
         h("strong.span-time", null, duration(lengthOf(attempt))),
       ),
-      h("ol", null, attempt.spans.map((span) => row(span, attempt))),
+      h(
+        "ol",
+        null,
+        attempt.spans.map((span) => row(span, attempt)),
+      ),
     ];
   });
   const id = h("p.hint.turn-id", null, h("code", null, turn.id));

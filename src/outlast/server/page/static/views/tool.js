@@ -4,7 +4,7 @@ import { answerApproval, isInFlight } from "../commands.js";
 import { h } from "../dom.js";
 import { count, duration, indented, undisguised } from "../format.js";
 import { changeLocal, localOf, may } from "../state.js";
-import { button, copyButton, fold, icon, needs, preformatted } from "./controls.js";
+import { button, copyButton, deliberate, fold, icon, needs, preformatted } from "./controls.js";
 
 const MOST_SHOWN_CHARS = 50_000;
 
@@ -24,15 +24,26 @@ const STATES = {
 export function toolCall(call, turn, open) {
   if (call.waits_for === "approver") return open ? approval(call, turn) : asked(call);
   const [label, symbol, tone] = STATES[call.state];
-  const facts = [call.approved && "Approved", label, call.took_ms != null && duration(call.took_ms)];
+  const facts = [
+    call.approved && "Approved",
+    label,
+    call.took_ms != null && duration(call.took_ms),
+  ];
   const summary = [
     h("span.tool-mark", { class: tone }, icon(symbol)),
     h("span.tool-name", null, nameOf(call)),
     h("span.tool-preview", null, undisguised(call.arguments.slice(0, 200))),
     h("span.tool-facts", null, facts.filter(Boolean).join(" · ")),
   ];
+  const approver = call.approved && h("p.tool-section.hint", null, `Approved by ${turn.by}.`);
   const result = call.output !== null && section("Result", call.output);
-  return fold({ key: call.key, class: "tool" }, summary, section("Arguments", call.arguments), result);
+  return fold(
+    { key: call.key, class: "tool" },
+    summary,
+    section("Arguments", call.arguments),
+    result,
+    approver,
+  );
 }
 
 export const nameOf = (call) => (call.server ? `${call.server} / ${call.name}` : call.name);
@@ -50,7 +61,12 @@ function section(title, text) {
 }
 
 function asked(call) {
-  return h("p.notice", { key: call.key }, icon("shield"), `Asked for approval to run ${nameOf(call)}.`);
+  return h(
+    "p.notice",
+    { key: call.key },
+    icon("shield"),
+    `Asked for approval to run ${nameOf(call)}.`,
+  );
 }
 
 function approval(call, turn) {
@@ -64,17 +80,23 @@ function approval(call, turn) {
     oninput: ({ target }) => changeLocal(turn.id, { [field]: target.value }),
   });
   const approve = () => answerApproval(turn, call.key, true);
-  const deny = () => answerApproval(turn, call.key, false, localOf(turn.id)[field]?.trim() || undefined);
+  const deny = () =>
+    answerApproval(turn, call.key, false, localOf(turn.id)[field]?.trim() || undefined);
   return h(
     "div.card.asking",
     { key: call.key, role: "group", "aria-label": `Approval for ${call.name}` },
-    h("h3", null, icon("shield"), h("span", null, "Allow ", h("code", null, nameOf(call)), " to run?")),
+    h(
+      "h3",
+      null,
+      icon("shield"),
+      h("span", null, "Allow ", h("code", null, nameOf(call)), " to run?"),
+    ),
     argumentsOf(call),
     h(
       "div.actions",
       null,
-      button("primary", { off, onclick: approve }, "Approve"),
-      button("plain", { off, onclick: deny }, "Deny"),
+      button("primary", { off, onclick: deliberate(approve) }, "Approve"),
+      button("plain", { off, onclick: deliberate(deny) }, "Deny"),
       may("approve") && reason,
     ),
     !may("approve") && needs("approve", "approve or deny this call"),

@@ -3,7 +3,7 @@
 import { loadCheckpoint } from "../commands.js";
 import { h } from "../dom.js";
 import { count, duration } from "../format.js";
-import { holdStill } from "../scrolling.js";
+import { reveal } from "../scrolling.js";
 import { changeLocal, hostNow, localOf, state } from "../state.js";
 import { changes } from "./changes.js";
 import { button, copyButton, fold, icon } from "./controls.js";
@@ -109,12 +109,17 @@ function activity(turn) {
 
 function footer(turn, local) {
   const toggle = (panel, label, symbol, onOpen) => {
-    const onclick = () => {
-      holdStill();
+    const onclick = ({ currentTarget }) => {
+      reveal(() => currentTarget.closest(".turn")?.querySelector(`.${panel}`));
       if (!local[panel]) onOpen?.(turn);
       changeLocal(turn.id, { [panel]: !local[panel] });
     };
-    return button("quiet", { "aria-expanded": String(!!local[panel]), onclick }, icon(symbol), label);
+    return button(
+      "quiet",
+      { "aria-expanded": String(!!local[panel]), onclick },
+      icon(symbol),
+      label,
+    );
   };
   const answer = turn.parts.filter((each) => each.type === "text" && !each.superseded);
   const whole = turn.ending && answer.map((each) => each.text).join("\n\n");

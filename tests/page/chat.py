@@ -1,0 +1,110 @@
+"""A real host with a scripted model, and a browser tab on its page."""
+
+import contextlib
+import json
+import subprocess
+import sys
+from pathlib import Path
+from urllib.request import Request, urlopen
+
+from axe_playwright_python.sync_playwright import Axe
+from playwright.sync_api import expect
+
+from outlast.testing import HostProcess, ScriptedProvider
+
+AGENTS = Path(__file__).with_name("agents.py")
+PATIENCE_MS = 60_000
+# Without these, Chromium calls home.
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+]
+
+expect.set_options(timeout=PATIENCE_MS)
+
+
+class Site:
+    def __init__(self, host, provider, effects):
+        self.host = host
+        self.provider = provider
+        self.url = host.url.removesuffix("v1")
+        self._effects = effects
+
+    def play(self, *answers):
+        self.provider.requests.clear()
+        self.provider.script = answers
+        self._effects.write_text("")
+
+    @property
+    def effects(self):
+        return self._effects.read_text().splitlines()
+
+    def api(self, path, body=None, key=None):
+        """As any other client would."""
+        headers = {"content-type": "application/json"}
+        headers |= {"authorization": f"Bearer {key}"} if key else {}
+        data = None if body is None else json.dumps(body).encode()
+        with urlopen(Request(f"{self.host.url}/{path}", data, headers)) as response:
+            return json.load(response)
+
+    def turn(self, message, key=None, **fields):
+        return self.api("responses", {"model": "shop", "input": message, **fields}, key)
+
+    def keys(self, *words):
+        options = ["--database", str(self.host.database)]
+        command = [sys.executable, "-m", "outlast", "keys", *words, *options]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+@contextlib.contextmanager
+def serving(folder, *args):
+    effects = folder / "effects.txt"
+    with ScriptedProvider([]) as provider:
+        env = {**provider.env, "EFFECTS": str(effects)}
+        with HostProcess(AGENTS, args=args, env=env, cwd=folder) as host:
+            yield Site(host, provider, effects)
+
+
+class Tab:
+    def __init__(self, page):
+        self.page = page
+        self.turns = page.locator(".turn")
+        self.answers = page.locator(".answer")
+        self.box = page.get_by_role("textbox", name="Message", exact=True)
+        self.failure = page.get_by_role("group", name="Failure")
+        self.banner = page.locator(".banner")
+        self.scroller = page.get_by_role("region", name="Conversation")
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    def say(self, message):
+        self.box.fill(message)
+        expect(self.page.locator(".composer button[aria-disabled]")).to_have_count(0)
+        self.box.press("Enter")
+
+    def wait_until(self, status):
+        expect(self.turns.last).to_have_attribute("data-status", status)
+
+    def timeline(self):
+        """Opens the last turn's, and gives its rows."""
+        self.button("Timeline").last.click()
+        rows = self.page.get_by_role("group", name="Timeline").locator(".span-text")
+        expect(rows.first).to_be_visible()
+        return rows.all_inner_texts()
+
+    def transcript(self):
+        return self.turns.evaluate_all("turns => turns.map(turn => turn.outerHTML)")
+
+    @property
+    def conversation_id(self):
+        return self.page.url.partition("#/")[2]
+
+    def check_accessibility(self):
+        for theme in ("light", "dark"):
+            self.page.emulate_media(color_scheme=theme)
+            found = Axe().run(self.page)
+            assert found.violations_count == 0, f"{theme}: {found.generate_report()}"

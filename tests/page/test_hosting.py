@@ -1,0 +1,147 @@
+"""The page on hosts that are set up differently: with keys, with --faults, or mounted."""
+
+import contextlib
+import json
+import socket
+import threading
+from urllib.error import HTTPError
+
+import pytest
+import uvicorn
+from playwright.sync_api import expect
+from starlette.applications import Starlette
+from starlette.routing import Mount
+
+from outlast import Agent, Host
+from outlast.host import Settings
+from outlast.testing import Call, ScriptedModel, wait_until
+from tests.page.chat import serving
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with serving(tmp_path_factory.mktemp("faulty"), "--faults") as served:
+        yield served
+
+
+@contextlib.contextmanager
+def mounted(agent, folder, **settings):
+    host = Host([agent], database=folder / "turns.db", settings=Settings(**settings))
+
+    @contextlib.asynccontextmanager
+    async def lifespan(app):
+        async with host:
+            yield
+
+    app = Starlette(routes=[Mount("/support/agents", host.app)], lifespan=lifespan)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, timeout_graceful_shutdown=0))
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        try:
+            wait_until(lambda: server.started)
+            yield f"http://127.0.0.1:{listener.getsockname()[1]}/support/agents"
+        finally:
+            server.should_exit = True
+            thread.join()
+
+
+def arm(tab, fault):
+    tab.button(fault).click()
+    expect(tab.button(fault)).to_have_attribute("aria-pressed", "true")
+
+
+def sign_in(tab, key):
+    tab.page.get_by_label("API key").fill(key)
+    tab.button("Sign in").click()
+
+
+def test_each_fault_strikes_once_and_the_turn_recovers(site, tab):
+    words = ["One more word. "] * 6
+    refund = Call("refund", {"order": 17})
+    site.play("Back.", words, words, "No tool.", refund, refund, "Refunded.")
+    arm(tab, "Fail")
+    tab.check_accessibility()
+    tab.say("Fail")
+    expect(tab.failure).to_contain_text("an injected fault")
+    tab.button("Try Again").click()
+    tab.wait_until("completed")
+
+    arm(tab, "Drop")
+    tab.say("Drop")
+    expect(tab.answers).to_have_text(["Back.", "".join(words)])
+    tab.wait_until("completed")
+    expect(tab.turns.last).to_contain_text("The connection to the provider broke")
+
+    arm(tab, "Cut a tool call")
+    tab.say("Just talk")
+    expect(tab.answers.last).to_have_text("No tool.")
+    tab.say("Refund")
+    expect(tab.answers.last).to_have_text("Refunded.")
+    expect(tab.turns.last).to_contain_text("call to 'refund' was cut off")
+    expect(tab.page.locator(".tool")).to_have_count(1)
+    expect(tab.page.locator(".faults [aria-pressed=true]")).to_have_count(0)
+    assert site.effects == ["refund 17"]
+
+
+def test_mounted_under_a_prefix_it_works_and_has_no_faults_without_the_flag(visit, tmp_path):
+    agent = Agent("solo", model=ScriptedModel(["Hello."]), description="Says hello.")
+    with mounted(agent, tmp_path) as url:
+        tab = visit(url)
+        expect(tab.page.get_by_text("Says hello.")).to_be_visible()
+        expect(tab.page.get_by_role("radio")).to_have_count(0)
+        expect(tab.page.locator(".faults")).to_have_count(0)
+        armed = tab.page.request.post(f"{url}/v1/page/faults", data={"armed": "fail"})
+        assert armed.status == 404
+        tab.say("Hi")
+        expect(tab.answers).to_have_text("Hello.")
+        tab.page.close()
+
+
+def test_a_refused_message_goes_back_into_the_box_with_the_reason(visit, tmp_path):
+    with mounted(Agent("solo", model=ScriptedModel([])), tmp_path, max_body_bytes=200) as url:
+        tab = visit(url)
+        tab.say("x" * 300)
+        expect(tab.page.get_by_role("alert")).to_contain_text("over the limit of 200 bytes")
+        expect(tab.box).to_have_value("x" * 300)
+        tab.page.close()
+
+
+def test_a_host_with_keys_asks_for_one_and_shows_each_holder_what_they_may_do(visit, tmp_path):
+    with serving(tmp_path, "--faults") as site:
+        customer = json.loads(site.keys("create", "--owner", "acme", "--json"))
+        reader = site.keys("create", "--owner", "acme", "--permissions", "approve").strip()
+        stranger = site.keys("create", "--owner", "other").strip()
+        site.play(Call("charge", {"order": 1}), Call("close_account", {"user": "ada"}), "Closed.")
+        unknown = site.turn("Charge", customer["secret"])
+        asking = site.turn("Close", customer["secret"])
+
+        tab = visit(site.url, unknown)
+        sign_in(tab, "wrong")
+        expect(tab.page.get_by_role("alert")).to_contain_text("unknown or has been revoked")
+        tab.check_accessibility()
+        sign_in(tab, customer["secret"])
+        expect(tab.button("Try Again")).to_be_disabled()
+        expect(tab.failure).to_contain_text("you need the “resolve” permission")
+        tab.page.get_by_role("link", name="Close").click()
+        tab.page.reload()
+        expect(tab.button("Approve")).to_be_disabled()
+        expect(tab.turns).to_contain_text("you need the “approve” permission")
+        expect(tab.button("Fail")).to_be_disabled()
+        with pytest.raises(HTTPError, match="403"):
+            site.api("page/faults", {"armed": "fail"}, customer["secret"])
+
+        staff = visit(site.url, asking)
+        sign_in(staff, stranger)
+        expect(staff.page.get_by_text("This conversation cannot be shown")).to_be_visible()
+        staff.button("Sign out").click()
+        sign_in(staff, reader)
+        expect(staff.page.get_by_text("you need the “chat” permission")).to_be_visible()
+        staff.page.get_by_role("link", name="Close").click()
+        staff.button("Approve").click()
+        expect(tab.answers).to_have_text("Closed.")
+
+        site.keys("revoke", customer["id"])
+        expect(tab.page.get_by_role("alert")).to_contain_text("revoked")
+        expect(tab.turns).to_have_count(0)
+        assert customer["secret"] not in site.host.log
