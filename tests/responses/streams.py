@@ -77,6 +77,11 @@ def _apply_to_item(kind, event, item):
             assert _parts(item) == [event["part"]]
         case "function_call_arguments.delta":
             item["arguments"] += event["delta"]
+        case "mcp_call_arguments.delta":
+            assert item["arguments"] == ""
+            item["arguments"] = event["delta"]
+        case "mcp_call_arguments.done":
+            assert (event["name"], event["arguments"]) == (item["name"], item["arguments"])
         case _:
             assert (kind, event["arguments"]) == ("function_call_arguments.done", item["arguments"])
 

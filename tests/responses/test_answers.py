@@ -143,6 +143,30 @@ async def test_references_stand_for_stored_items_of_ones_own(serve):
     assert told(api) == ["Hi", ["look_up"], "Order 17 has shipped.", ["Shipped."], "Hi"]
     assert (await api.post("/responses", {"input": references}, key="bob")).status == 404
     assert (await api.post("/responses", {"input": references * 2})).status == 404
+    await api.sdk.responses.delete(first.id)
+    assert (await api.post("/responses", {"input": references})).status == 404
+
+
+@pytest.mark.parametrize("store", [True, False])
+async def test_hosted_calls_that_a_client_drops_are_put_back_for_their_owner(serve, store):
+    api = await serve([[LOOK_UP, ASK_WEATHER, ASK_WEATHER], "Done.", "Done."])
+    calls = (await api.sdk.responses.create(input=[HI], tools=[WEATHER], store=store)).output[1:]
+    body = {"input": [HI, *(call.to_dict() for call in calls), *map(result, calls)]}
+    rest = [["weather", "weather"], "Rain.", "Rain."]
+    await api.post("/responses", body)
+    assert told(api) == ["Hi", ["look_up"], "Order 17 has shipped.", *rest]
+    await api.post("/responses", body, key="bob")
+    assert told(api) == ["Hi", *rest]
+
+
+async def test_a_hosted_call_sent_back_without_its_outcome_gets_it_for_its_owner(serve):
+    api = await serve([LOOK_UP, "Shipped.", "Bye.", "Bye."])
+    call = (await api.sdk.responses.create(input="Hi")).output[0]
+    body = {"input": [HI, call.to_dict() | {"output": None, "status": None}, HI]}
+    await api.post("/responses", body)
+    assert told(api) == ["Hi", ["look_up"], "Order 17 has shipped.", "Hi"]
+    await api.post("/responses", body, key="bob")
+    assert told(api) == ["Hi", ["look_up"], "unknown", "Hi"]
 
 
 async def test_an_answer_to_nothing_is_refused(serve):

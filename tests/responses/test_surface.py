@@ -74,7 +74,11 @@ QUERY += ["phase", "needs_attention", "agent", "agent_session_id"]
         ({"tools": [{"type": "web_search"}]}, "invalid_value", "tools[0].type"),
         ({"tools": [WEATHER, WEATHER]}, "invalid_value", "tools"),
         ({"include": ["message.output_text.logprobs"]}, "invalid_value", "include[0]"),
-        ({"truncation": "disabled"}, "invalid_value", "truncation"),
+        (
+            {"tools": [{"type": "mcp", "server_label": "x", "server_url": "http://127.0.0.1"}]},
+            "unsupported_parameter",
+            "tools[0].server_url",
+        ),
         ({"temperature": "hot"}, "invalid_value", "temperature"),
         ({"input": None}, "invalid_value", "input"),
         ({"input": []}, "invalid_value", "input"),
@@ -94,7 +98,8 @@ async def test_a_field_that_is_wrong_or_cannot_be_honoured_is_named(serve, field
 async def test_what_sdks_send_by_default_is_accepted(serve):
     api = await serve(["Hello."])
     defaults = {"include": [], "tools": [], "max_tool_calls": None, "service_tier": "auto"}
-    assert (await api.post("/responses", {"input": "Hi"} | defaults)).json["status"] == "completed"
+    reply = await api.post("/responses", {"input": "Hi", "truncation": "disabled"} | defaults)
+    assert (reply.json["status"], reply.json["truncation"]) == ("completed", "auto")
 
 
 async def test_a_body_that_is_not_json_or_too_deep_is_refused(serve):

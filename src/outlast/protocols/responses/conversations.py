@@ -17,6 +17,7 @@ from outlast.protocols.paging import Paging, listing, page_of
 from outlast.protocols.responses import inputs, shapes
 from outlast.protocols.responses.items import input_items
 from outlast.protocols.responses.projection import Projection, project
+from outlast.protocols.responses.recall import Recall
 from outlast.protocols.responses.routes import ItemPaging
 
 _NEED_A_PERSON: tuple[Phase, ...] = ("failed", "awaiting")
@@ -143,7 +144,7 @@ def _check_deletable(entry: _Entry, turn: Turn, conversation_id: str) -> None:
 
 
 async def _given(exchange: Exchange, items: list[shapes.InputItem]) -> tuple[Input, ...]:
-    whole = await inputs.resolve(exchange.runtime, exchange.caller, items)
+    whole = await Recall(exchange.runtime, exchange.caller).resolve(items)
     return inputs.to_input(whole, "items", merge=False)
 
 

@@ -5,6 +5,7 @@ from outlast.core.messages import Input, ModelSettings, NamedTool, OutputFormat,
 from outlast.protocols.endpoints import Exchange
 from outlast.protocols.errors import invalid, unsupported
 from outlast.protocols.responses import inputs, shapes
+from outlast.protocols.responses.recall import Recall
 from outlast.protocols.responses.shapes import CreateResponse
 from outlast.protocols.responses.snapshot import PROTOCOL
 from outlast.runtime import Identity, NewTurn
@@ -26,9 +27,12 @@ async def new_turn(exchange: Exchange, body: CreateResponse, identity: Identity)
     if isinstance(body.input, str):
         given: tuple[Input, ...] = (prompt(body.input),)
     else:
-        items = await inputs.resolve(exchange.runtime, exchange.caller, body.input)
+        recall = Recall(exchange.runtime, exchange.caller)
+        items = await recall.resolve(body.input)
         if not (conversation_id or previous):
             previous, items = inputs.continuation(items)
+        if not (conversation_id or previous):
+            items = await recall.restore_hosted_calls(items)
         # A conversation's items stay apart, so that each can be deleted by itself.
         given = inputs.to_input(items, "input", merge=conversation_id is None)
     if not (given or conversation_id or previous):
@@ -50,7 +54,7 @@ def _check_combinations(body: CreateResponse) -> None:
         raise invalid("conversation", "Give 'conversation' or 'previous_response_id', not both.")
     if body.background and not body.store:
         raise invalid("store", "A background turn is read later, so it needs 'store' to be true.")
-    if len({tool.name for tool in body.tools}) < len(body.tools):
+    if len({tool.name for tool in body.functions}) < len(body.functions):
         raise invalid("tools", "Two tools have the same name. Rename one.")
     if body.stream_options and body.stream_options.include_obfuscation:
         raise unsupported("stream_options.include_obfuscation", "Leave it out.")
@@ -66,7 +70,7 @@ def _options(body: CreateResponse) -> Options:
             ToolSpec(
                 tool.name, tool.description or "", tool.parameters or no_parameters, tool.strict
             )
-            for tool in body.tools
+            for tool in body.functions
         ),
         max_tokens=body.token_budget,
         store=body.store,

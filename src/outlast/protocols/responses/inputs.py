@@ -2,11 +2,10 @@
 
 import json
 import mimetypes
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import groupby
 
 from outlast.core import ids, results
-from outlast.core.callers import Caller
 from outlast.core.messages import (
     Approval,
     File,
@@ -20,14 +19,11 @@ from outlast.core.messages import (
     ToolCall,
     ToolResult,
 )
-from outlast.core.refusals import Refusal
-from outlast.protocols.bodies import Json, checked, is_json_object
+from outlast.protocols.bodies import is_json_object
 from outlast.protocols.errors import invalid, unsupported
 from outlast.protocols.responses import shapes
-from outlast.protocols.responses.items import PROVIDER_LABEL, input_items, turn_of_item
-from outlast.protocols.responses.projection import project
-from outlast.protocols.responses.shapes import InputItem, WholeItem
-from outlast.runtime import Runtime
+from outlast.protocols.responses.items import PROVIDER_LABEL, turn_of_item
+from outlast.protocols.responses.shapes import WholeItem
 
 _REQUESTS = (shapes.McpApprovalRequest, shapes.FunctionCall)
 _ANSWERS = (shapes.McpApprovalResponse, shapes.FunctionCallOutput)
@@ -45,33 +41,6 @@ def _typed(item: object) -> object:
         return item
     fields = {name: value for name, value in item.items() if value is not None}
     return {"type": "item_reference" if fields.keys() == {"id"} else "message"} | fields
-
-
-async def resolve(runtime: Runtime, caller: Caller, items: Sequence[InputItem]) -> list[WholeItem]:
-    """Replaces each reference with the stored item that it names."""
-    stored: dict[str, dict[str, Json]] = {}
-    whole: list[WholeItem] = []
-    for item in items:
-        if not isinstance(item, shapes.ItemReference):
-            whole.append(item)
-            continue
-        turn_id = turn_of_item(item.id)
-        if turn_id and turn_id not in stored:
-            stored[turn_id] = await _items_of(runtime, caller, turn_id)
-        # Each is taken once, or a small request could grow into a huge one.
-        if (found := stored.get(turn_id or "", {}).pop(item.id, None)) is None:
-            message = f"No stored item has the id {item.id[:100]!r}, or it is referred to twice."
-            raise Refusal("not_found", "not_found", f"{message} Send the item itself.")
-        whole.append(checked(found, WholeItem))  # type: ignore[arg-type]
-    return whole
-
-
-async def _items_of(runtime: Runtime, caller: Caller, turn_id: str) -> dict[str, Json]:
-    await runtime.record(caller, turn_id)
-    projection = project(await runtime.log(turn_id))
-    turn = projection.turn
-    given = [each.json for each in input_items(turn) if each.place not in turn.forgotten_inputs]
-    return {item["id"]: item for item in (*given, *projection.snapshot()["output"])}
 
 
 def continuation(items: list[WholeItem]) -> tuple[str | None, list[WholeItem]]:

@@ -78,7 +78,7 @@ class Output:
             "type": self.kind,
             "server_label": self.label,
             "name": call.request.name,
-            "arguments": call.request.arguments,
+            "arguments": call.request.arguments or "{}",
         }
         if self.kind == "mcp_approval_request":
             return shown
@@ -142,7 +142,7 @@ def _work_json(id: str, work: ProviderWork, status: ItemStatus) -> Json:
         "type": "mcp_call",
         "server_label": PROVIDER_LABEL,
         "name": work.name,
-        "arguments": work.arguments,
+        "arguments": work.arguments or "{}",
         "approval_request_id": None,
         **_outcome_json(work.output, status),
     }

@@ -159,7 +159,7 @@ class Projection:
         assert item.work
         if item.index == len(self._of_item):
             self._end_writing("completed")
-            self._added(self._new("mcp", "mcp_call", item))
+            self._open_call(self._new("mcp", "mcp_call", item))
         output = self._of_item[item.index]
         if item.whole and output.status == "in_progress":
             self._close_call(output, "failed" if item.work.failed else "completed")
@@ -169,7 +169,7 @@ class Projection:
         output = self._of_call.get(call.id)
         if output is None or output.status != "in_progress":
             output = self._of_call[call.id] = self._new("mcp", "mcp_call", call)
-            self._added(output)
+            self._open_call(output)
         return output
 
     def _finish(self, output: Output, result: ToolResult) -> None:
@@ -203,6 +203,14 @@ class Projection:
             )
         output.status = "completed"
         self._done(output, output.as_json())
+
+    def _open_call(self, output: Output) -> None:
+        """Pydantic AI raises unless the arguments start empty and then come as a delta."""
+        shown, place = output.as_json(), _item_place(output)
+        arguments, kind = shown["arguments"], "response.mcp_call_arguments"
+        self._added(output, shown | {"arguments": ""})
+        self._frames.add(f"{kind}.delta", **place, delta=arguments)
+        self._frames.add(f"{kind}.done", **place, name=shown["name"], arguments=arguments)
 
     def _close_call(self, output: Output, status: ItemStatus) -> None:
         output.status = status

@@ -131,14 +131,19 @@ InputItem = WholeItem | ItemReference
 # Settings
 
 
-class FunctionTool(Strict, kw_only=True):
+class FunctionTool(Strict, tag="function"):
     """A tool that the client runs."""
 
-    type: Literal["function"]
     name: Name
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None
+
+
+class HostedTools(Strict, tag="mcp"):
+    """Changes nothing. Some clients take approval requests only from a label that they declared."""
+
+    server_label: Label
 
 
 class ToolChoice(Strict):
@@ -194,7 +199,7 @@ class CreateResponse(Strict, kw_only=True):
     stream: bool = False
     store: bool = True
     metadata: Metadata = {}
-    tools: list[FunctionTool] = []
+    tools: list[FunctionTool | HostedTools] = []
     tool_choice: Literal["auto", "none", "required"] | ToolChoice | None = None
     parallel_tool_calls: bool | None = None
     text: TextSettings | None = None
@@ -208,12 +213,17 @@ class CreateResponse(Strict, kw_only=True):
     user: Label | None = None
     safety_identifier: Label | None = None
     prompt_cache_key: Label | None = None
+    # Clients send "disabled" unasked, as it is OpenAI's default. The Response says what holds.
+    truncation: Literal["auto", "disabled"] = "auto"
     # For these, only the values that describe what the host does anyway.
     include: list[Include] = []
-    truncation: Literal["auto"] = "auto"
     service_tier: Literal["auto", "default"] = "auto"
     top_logprobs: Literal[0] = 0
     stream_options: StreamOptions | None = None
+
+    @property
+    def functions(self) -> list[FunctionTool]:
+        return [tool for tool in self.tools if isinstance(tool, FunctionTool)]
 
 
 Choice = Literal["continue", "rerun"]
