@@ -1,0 +1,49 @@
+"""Azure's Responses server around a plain model-and-tool loop with no recovery of its own."""
+
+import asyncio
+import json
+import sys
+from pathlib import Path
+
+import chat
+from azure.ai.agentserver import responses
+
+
+async def pay(tag):
+    with Path("effects").open("a") as effects:
+        effects.write(f"{tag}\n")
+    while Path("hold").exists():
+        await asyncio.sleep(0.01)
+    return "Paid."
+
+
+async def words(context):
+    messages = [{"role": "user", "content": await context.get_input_text()}]
+    while True:
+        calls = []
+        async for choices in chat.reads(messages):
+            for choice in choices:
+                calls += choice["delta"].get("tool_calls", [])
+                if text := choice["delta"].get("content"):
+                    yield text
+        if not calls:
+            return
+        messages.append({"role": "assistant", "tool_calls": calls})
+        for call in calls:
+            result = await pay(**json.loads(call["function"]["arguments"]))
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+
+
+async def handle(request, context, cancellation_signal):
+    return responses.TextResponse(context, request, text=words(context))
+
+
+if __name__ == "__main__":
+    stores = sys.argv[1] == "files"
+    app = responses.ResponsesAgentServerHost(
+        options=responses.ResponsesServerOptions(resilient_background=stores),
+        store=None if stores else responses.InMemoryResponseProvider(),
+        configure_observability=None,
+    )
+    app.response_handler(handle)
+    app.run("127.0.0.1", int(sys.argv[2]))
