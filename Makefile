@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 RUN := $(UV) run --locked --quiet
 
-.PHONY: run docs test lint test-live sweep
+.PHONY: run docs test lint test-live sweep bench
 
 # MODEL=openai-chat:gpt-4o-mini uses a hosted model, and skips the local one's packages.
 run: $(UV)
@@ -29,6 +29,10 @@ lint: $(UV)
 
 docs: $(UV)
 	$(RUN) python -m tests.docs.reference
+
+# SECTIONS="hosts faults" picks parts. See docs/performance.md.
+bench: $(UV)
+	$(RUN) python -m bench $(SECTIONS)
 
 $(UV):
 	$(PYTHON) -m venv .tools

@@ -3,6 +3,7 @@
 import argparse
 import os
 import resource
+import signal
 import time
 from functools import partial
 
@@ -40,6 +41,7 @@ def main():
     isolation.enter()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # to stop servers
     for name in names:
         print(f"## {name}\n", flush=True)
         began = time.monotonic()

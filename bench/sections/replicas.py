@@ -1,6 +1,7 @@
 """Two replicas on PostgreSQL, and what a commit costs the database."""
 
 import asyncio
+import operator
 import re
 import time
 from statistics import median
@@ -71,9 +72,7 @@ async def database_costs(client, cluster, turns, deltas=75):
 
     before = await counters()
     crowd = await loads.crowd(client, turns, deltas, ramp_s=2)
-    took_s, commits, cpu_s, log_bytes = (
-        b - a for a, b in zip(before, await counters(), strict=True)
-    )
+    took_s, commits, cpu_s, log_bytes = map(operator.sub, await counters(), before)
     return {
         "Turns at 5 deltas/s": turns,
         "Commits/s": commits / took_s,

@@ -47,7 +47,7 @@ async def run(upstream):
             "Unpaced, deltas/s",
             "Paced, deltas/s",
             "Paced first delta, ms",
-            "One turn's, ms",
+            "Alone, ms",
         ),
         [(name, *(spread(column[n]) for column in columns)) for n, name in enumerate(NAMES)],
     )
