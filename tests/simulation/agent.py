@@ -95,15 +95,22 @@ class SimulatedTool(Tool):
                 raise ToolError("Declined.")
             if fault == "raises_before":
                 raise Injected
+            await self._maybe_crash("before")
             run.effect = True
             run.output = f"done {key}" + "." * world.rng.choice((0, 0, 0, 900))
             world.note("effect", key)
+            await self._maybe_crash("after")
             await self._spend(fault == "slow_after")
             if fault == "raises_after":
                 raise Injected
             return run.output
         finally:
             run.ended = True
+
+    async def _maybe_crash(self, moment):
+        if self._world.strikes("crash in a tool"):
+            self._host.crash(f"crash {moment} an effect")
+            await asyncio.sleep(0)
 
     async def _spend(self, too_long, deaf=False):
         rng = self._world.rng

@@ -15,6 +15,7 @@ from outlast.runtime.worker import Worker
 from outlast.store import Append
 from outlast.store.sqlite.memory import MemoryStore
 from tests.simulation.simulation import simulate
+from tests.simulation.world import World
 
 SEEDS = 2000
 CHUNK = 100
@@ -24,7 +25,8 @@ SITUATIONS = """
     sole host; replicas; crash; crash before a commit; crash after a commit; deploy; freeze;
     freeze before a commit; freeze after a commit; store outage; host cut off from the store;
     full disk; unknown outcome; lost notice; write refused; turn taken over; turn handed over;
-    commit lands after its error; frozen host wakes at a claim;
+    commit lands after its error; frozen host wakes at a claim; crash before an effect;
+    crash after an effect;
 
     model fault: reset; model fault: server_error; model fault: rate_limit; model fault: long_wait;
     model fault: refusal; model fault: bug; model fault: early_end; model fault: stall;
@@ -87,8 +89,9 @@ def test_a_seed_gives_the_same_trace_in_any_process_and_after_any_other_seed():
         assert there == here + "\n"
 
 
-def first_failure():
-    result = next(result for result in map(simulate, range(SEEDS)) if result.broken)
+def first_failure(seeds=range(SEEDS)):
+    result = next((result for result in map(simulate, seeds) if result.broken), None)
+    assert result, "No checker noticed."
     again = simulate(result.seed)
     assert (again.broken, again.trace()) == (result.broken, result.trace())
     assert "BROKEN" in result.trace().splitlines()[-1]
@@ -119,7 +122,9 @@ def test_a_store_without_fencing_is_caught(monkeypatch):
         return await commit(self, [under_any_lease(self, write) for write in writes])
 
     monkeypatch.setattr(MemoryStore, "commit", commit_unfenced)
-    assert first_failure().broken[0] == "fencing"
+    worlds = ((seed, World(seed)) for seed in range(SEEDS))
+    frosty = (seed for seed, world in worlds if world.rates["freeze at commit"] and not world.sole)
+    assert first_failure(frosty).broken[0] == "fencing"
 
 
 def test_an_event_that_is_sent_before_its_commit_is_caught(monkeypatch):
