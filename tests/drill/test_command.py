@@ -3,7 +3,11 @@
 import json
 import re
 import signal
+import subprocess
+import sys
 from collections import Counter
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import psutil
 import pytest
@@ -16,9 +20,8 @@ from tests.drill import agents
 @pytest.fixture
 def outlast(tmp_path):
     command = Outlast(tmp_path, endpoint="")
-    (tmp_path / "tmp").mkdir()
-    command.env["TMPDIR"] = str(tmp_path / "tmp")
-    return command
+    with TemporaryDirectory() as command.env["TMPDIR"]:  # short enough to hold a socket
+        yield command
 
 
 def test_a_sound_agent_heals_from_all_but_a_refused_key_and_leaves_nothing(outlast, tmp_path):
@@ -44,7 +47,7 @@ def test_a_sound_agent_heals_from_all_but_a_refused_key_and_leaves_nothing(outla
     effects = Counter(agents.effects(tmp_path))
     assert effects.pop("model") == 2
     assert list(effects.values()) == [1] * (len(runs) + 2)  # the recording, and its plain replay
-    assert not list(tmp_path.glob("*.db*")) and not list((tmp_path / "tmp").iterdir())
+    assert not list(tmp_path.glob("*.db*")) and not list(Path(outlast.env["TMPDIR"]).iterdir())
 
 
 def test_a_probe_that_denies_its_effect_is_broken_and_fails_the_command(outlast, tmp_path):
@@ -104,7 +107,7 @@ def test_an_interrupted_drill_ends_its_host_and_what_that_started(outlast, tmp_p
         assert finish(process).returncode == 130
     assert int(agents.effects(tmp_path)[1]) in [child.pid for child in started]
     wait_until(lambda: not any(map(is_alive, started)))
-    assert not list((tmp_path / "tmp").iterdir())
+    assert not list(Path(outlast.env["TMPDIR"]).iterdir())
 
 
 def is_alive(process):
@@ -112,6 +115,14 @@ def is_alive(process):
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return False
+
+
+def test_a_file_that_is_named_like_one_of_pythons_own_does_no_harm(tmp_path):
+    (tmp_path / "secrets.py").write_text("raise SystemExit('shadowed')")
+    agents.write(tmp_path, 'a = Agent("a", model=model(Error(401, "Got as far as the model")))')
+    command = [Path(sys.executable).with_name("outlast"), "drill", "agent.py", "Hi", "--yes"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert "Got as far as the model" in done.stderr
 
 
 TWO_AGENTS = 'one, two = Agent("one", model=model()), Agent("two", model=model())'

@@ -120,6 +120,14 @@ def test_a_remote_model_is_called_only_for_the_recording(record):
     assert result(drill, named(drill, "kill after storing a piece of model call 2"))[0] == "healed"
 
 
+def test_a_long_answer_gets_no_more_kills_than_a_short_one(record):
+    drill = record("""
+    from outlast.testing import Usage
+    agent = Agent("a", model=model(["word ", Usage(output_tokens=1)] * 200))
+    """)
+    assert sum("a piece of" in str(trouble) for trouble in drill.plan()) == 4
+
+
 def test_a_call_that_needs_approval_runs_only_if_the_drill_may_approve(record, tmp_path):
     waiting = record(agents.paying("approval=True"))
     assert result(waiting, named(waiting, "kill after storing the message")) == ("healed", 0)

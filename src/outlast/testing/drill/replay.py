@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from outlast.core.codec import mend
 from outlast.core.messages import Message, ModelRequest, Reply, Text, ToolCall, ToolResult
-from outlast.core.parts import CallFragment, Finish, ModelError, Part, Reasoning
+from outlast.core.parts import CallFragment, Finish, ModelError, Part, Reasoning, Usage
 from outlast.models import Model
 from outlast.models.errors import from_detail
 from outlast.testing.drill.notes import Answered, Notes, Problem, Struck
@@ -115,7 +115,8 @@ def _step(request: ModelRequest) -> int:
 
 def _in_halves(parts: list[Part]) -> Iterator[Part]:
     """Each run of deltas as two. That leaves a middle to strike at, and keeps the drill short."""
-    for _, run in groupby(parts, lambda part: (type(part), getattr(part, "index", None))):
+    said = [part for part in parts if not isinstance(part, Usage | Finish)]
+    for _, run in groupby(said, lambda part: (type(part), getattr(part, "index", None))):
         match list(run):
             case [Text() | Reasoning() as first, *_] as deltas:
                 text = mend("".join(d.text for d in deltas if isinstance(d, Text | Reasoning)))
@@ -128,6 +129,8 @@ def _in_halves(parts: list[Part]) -> Iterator[Part]:
                 yield from (CallFragment(index, name, half, opaque) for half in _halves(arguments))
             case others:
                 yield from others
+    for kind in (Usage, Finish):  # some providers report usage with every delta
+        yield from [part for part in parts if isinstance(part, kind)][-1:]
 
 
 def _halves(text: str) -> tuple[str, str]:

@@ -19,6 +19,7 @@ from outlast.core.parts import ModelError, Part
 from outlast.core.refusals import Refusal
 from outlast.host import Host, SetupError, TurnHandle
 from outlast.host.loading import load_env, load_host
+from outlast.host.serving import _check_model_keys
 from outlast.runtime import jobs
 from outlast.runtime.describe import describe
 from outlast.store import Delivered, Page
@@ -48,10 +49,16 @@ class Subject:
 
 
 def main(
-    subject: Subject, folder: Path, answers: dict[int, list[Part]] | None, trouble: Trouble | None
+    subject: Subject,
+    folder: Path,
+    answers: dict[int, list[Part]] | None,
+    trouble: Trouble | None,
+    variables: dict[str, str],
 ) -> None:
     """Starts the run in `folder`, or goes on with it. Without answers, it records them."""
     os.setsid()  # so that whatever the tools start can be ended with it
+    os.environ.clear()
+    os.environ.update(variables)
     with (folder / LOG).open("ab") as log, Path(os.devnull).open("rb") as nothing:
         for stream, file in enumerate((nothing, log, log)):
             os.dup2(file.fileno(), stream)
@@ -62,6 +69,7 @@ def main(
         logging.basicConfig()
         agent = _isolate(host, subject.agent, folder)
         if answers is None:
+            _check_model_keys(host)
             agent.models = tuple(Recorder(model, notes) for model in agent.models)
         else:
             _replay(host, agent, answers, notes, trouble)

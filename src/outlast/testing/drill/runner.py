@@ -7,8 +7,10 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
+from multiprocessing import forkserver
 from pathlib import Path
 from tempfile import mkdtemp
+from unittest.mock import patch
 
 from msgspec.structs import replace
 
@@ -42,6 +44,9 @@ class Drill:
         self._answers: dict[int, list[Part]] | None = None
         self._timeout_s: float | None = None
         _processes.set_forkserver_preload([rig.__name__])
+        # Or a secrets.py in the working folder would stand in for Python's own.
+        with patch.dict(os.environ, PYTHONSAFEPATH="1"):
+            forkserver.ensure_running()
 
     def record(self) -> None:
         started = time.monotonic()
@@ -100,7 +105,7 @@ class Drill:
 
     def _host(self, folder: Path, trouble: Trouble | None) -> int | None:
         """Its exit status, or None if it had to be stopped."""
-        arguments = (self._subject, folder, self._answers, trouble)
+        arguments = (self._subject, folder, self._answers, trouble, dict(os.environ))
         process = _processes.Process(target=rig.main, args=arguments)
         process.start()
         assert process.pid
