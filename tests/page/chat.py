@@ -104,7 +104,9 @@ class Tab:
         return self.page.url.partition("#/")[2]
 
     def check_accessibility(self):
-        for theme in ("light", "dark"):
+        """Only colours differ between the themes, so the dark one is checked for those alone."""
+        for theme, options in (("dark", {"runOnly": ["color-contrast"]}), ("light", {})):
             self.page.emulate_media(color_scheme=theme)
-            found = Axe().run(self.page)
+            axe = Axe(axe_script="null") if self.page.evaluate("'axe' in window") else Axe()
+            found = axe.run(self.page, options={"resultTypes": ["violations"], **options})
             assert found.violations_count == 0, f"{theme}: {found.generate_report()}"

@@ -9,10 +9,10 @@ export function announce(text) {
   document.getElementById("announcer").replaceChildren(line);
 }
 
-export function announceChanges(before, after) {
+export function announceChanges(turnsBefore, after) {
   for (const id of after.started) {
     const turn = after.turns[id];
-    const earlier = before.turns[id];
+    const earlier = turnsBefore[id];
     const isNews = earlier || id === after.head;
     if (!isNews || (earlier?.status === turn.status && earlier.attempt === turn.attempt)) continue;
     announce(describe(turn));

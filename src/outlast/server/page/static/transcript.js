@@ -54,8 +54,10 @@ function receive({ now, edits }) {
     before,
   );
   change({ transcript, clockOffsetMs: now - Date.now() });
-  if (transcript.turns[state.landing?.turnId]) state.landing = null;
-  if (before) announceChanges(before, transcript);
+  const landed = state.landing && state.landing.turnId in transcript.turns;
+  if (landed) state.landing = null;
+  // A conversation that is opened is no news, unless this tab has just begun it.
+  if (before || landed) announceChanges(before?.turns ?? {}, transcript);
   if (before?.phase !== transcript.phase) refreshList();
 }
 
