@@ -17,6 +17,8 @@ from outlast.store.sqlite.memory import MemoryStore
 from tests.simulation.simulation import simulate
 from tests.simulation.world import World
 
+pytestmark = pytest.mark.timeout(900)  # pure CPU, which a busy machine stretches
+
 SEEDS = 2000
 CHUNK = 100
 FOR_COVERAGE = 600  # the first seeds, which one test runs so that it can add up what they reach
@@ -62,7 +64,6 @@ def run_all(seeds):
     return reached
 
 
-@pytest.mark.timeout(900)  # on a busy machine
 def test_the_first_seeds_keep_every_rule_and_reach_every_situation():
     reached = run_all(range(FOR_COVERAGE))
     assert [name for name in map(str.strip, SITUATIONS.split(";")) if not reached[name]] == []
