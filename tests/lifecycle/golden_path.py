@@ -14,7 +14,7 @@ from outlast.testing import Terminal, wait_until
 from tests.deploy.wizard_rules import wizard_rules
 from tests.lifecycle.answers import QUESTION, says_four
 from tests.lifecycle.deadlines import PHASE_S
-from tests.lifecycle.runs import OUTLAST, private_run
+from tests.lifecycle.runs import MARK, OUTLAST, private_run
 
 LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-360M-Instruct"
 
@@ -59,6 +59,7 @@ class _GoldenPath:
         self._type("init", self._run.project.name, cwd=self._run.folder)
 
     def provision(self):
+        (self._run.project / ".env").write_text(f"{MARK}={self._run.name}\n")
         self._type("provision")
         assert self._ask("show")["status"] == "provisioned"
 
@@ -79,7 +80,7 @@ class _GoldenPath:
         first, [host] = self._turn, self._hosts()
         host.kill()
         wait_until(
-            lambda: self._hosts() not in ([], [host]) and self._ask("show")["status"] == "ready",
+            lambda: self._ask("show")["status"] == "ready" and self._hosts() not in ([], [host]),
             "the host to come back by itself",
             timeout_s=self._left_s,
         )
@@ -114,12 +115,10 @@ class _GoldenPath:
         return json.loads(done.stdout)
 
     def _hosts(self):
-        """The Python that serves, without the engine and the shell that lead to it."""
-        [record] = self._run.project.glob(".outlast/envs/*/state.json")
-        mark = f"outlast-{json.loads(record.read_text())['id']}-host"
+        """The Python that serves, without the programs that lead to it."""
         hosts = []
-        for process in psutil.process_iter():
+        for process in self._run.processes():
             with suppress(psutil.Error):
-                if mark in (words := process.cmdline()) and words[0].endswith("python"):
+                if MARK in process.environ() and process.cmdline()[-3:-1] == ["outlast", "run"]:
                     hosts.append(process)
         return hosts

@@ -23,6 +23,7 @@ from tests.lifecycle.deadlines import TEARDOWN_S
 OUTLAST = (sys.executable, "-m", "outlast")
 CHECKOUT = Path(__file__).parents[2]
 LOGS = CHECKOUT / ".outlast" / "live-logs"
+MARK = "LIFECYCLE_RUN"  # a variable that tells a run's processes, in any container
 KEPT_VARIABLES = ("OUTLAST_BASE", "OUTLAST_ENGINE")  # they describe the machine
 _LISTINGS = {
     "buildah": [["containers", "--format={{.ContainerName}}"], ["images", "--format={{.Name}}"]],
@@ -84,9 +85,10 @@ class Run:
 
     def processes(self):
         """Found without the deployment's own record, and remembered in case they lose a parent."""
-        for process in psutil.process_iter(["cwd", "cmdline"]):
+        for process in psutil.process_iter(["cwd", "cmdline", "environ"]):
             places = [process.info["cwd"] or "", *(process.info["cmdline"] or ())]
-            if any(str(self.project) in place for place in places):
+            marked = (process.info["environ"] or {}).get(MARK) == self.name
+            if marked or any(str(self.project) in place for place in places):
                 with suppress(psutil.NoSuchProcess):
                     self._known |= {process, *process.children(recursive=True)}
         return [process for process in self._known if is_alive(process)]
