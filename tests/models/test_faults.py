@@ -258,3 +258,18 @@ async def test_calls_do_not_queue_for_connections(provider, dialect, model):
     provider.answer(everyone.wait, whole(dialect, *dialect.text("Hi")))
     answers = await asyncio.gather(*(hear(model) for _ in range(everyone.parties)))
     assert {answer.text for answer in answers} == {"Hi"}
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        b'event: error\ndata: {"why": "Their words"}\n\n',
+        b"data: Their words\r\nevent:error\r\n\r\n",
+        b'error: {"code": 500, "message": "Their words"}\n\n',
+    ],
+)
+async def test_an_error_that_only_its_framing_marks_is_no_success(provider, dialect, model, error):
+    provider.answer(whole(dialect, *dialect.text("Hel"), error))
+    heard = await hear(model)
+    assert (heard.text, heard.of(Finish), heard.error.transient) == ("Hel", [], True)
+    assert "Their words" in heard.error.message

@@ -145,3 +145,14 @@ def test_gemini_is_told_that_another_models_call_has_no_signature():
     for host, told in [("generativelanguage.googleapis.com", True), ("api.openai.com", False)]:
         body = OpenAIChat("m")._body(request, f"openai-chat:m@{host}")
         assert ("skip_thought_signature_validator" in str(body)) == told
+
+
+async def test_the_word_null_is_no_finish_reason(provider, model):
+    provider.answer(sse(delta("null", content="Hel")))
+    assert await hear(model) == [Text("Hel")]
+
+
+async def test_a_web_frameworks_error_in_mid_stream_is_no_success(provider, model):
+    provider.answer(sse(delta(content="Hel"), {"detail": "Out of memory"}, DONE))
+    heard = await hear(model)
+    assert (heard.of(Finish), "Out of memory" in heard.error.message) == ([], True)

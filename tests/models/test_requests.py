@@ -192,3 +192,14 @@ async def test_extra_body_adds_and_removes_fields_and_the_url_keeps_its_query(pr
     assert request.headers["api-key"] == "k"
     assert request.target.startswith("/ai/")
     assert request.target.endswith("?api-version=1")
+
+
+@pytest.mark.parametrize(
+    ("invented", "valid"), [("multi_tool.parallel", "multi_tool_parallel"), ("a " * 40, "a_" * 32)]
+)
+async def test_a_name_that_a_model_invented_cannot_spoil_the_history(
+    provider, dialect, invented, valid
+):
+    call, result = ToolCall("call_1", invented, "{}"), ToolResult("call_1", "No such tool.")
+    body = await sent(provider, dialect, asking(prompt("Hi"), Reply((call,)), result))
+    assert f'"name": "{valid}"' in json.dumps(body)

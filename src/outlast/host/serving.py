@@ -16,7 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from outlast.host.host import Host
 from outlast.host.keys import list_keys
-from outlast.models.remote import RemoteModel
+from outlast.models.remote import missing_key
 from outlast.server.origins import is_loopback
 from outlast.server.settings import Settings, SetupError
 
@@ -162,15 +162,8 @@ async def _check_exposure(host: Host) -> None:
 def _check_model_keys(host: Host) -> None:
     for agent in host.agents.values():
         for model in agent.models:
-            if isinstance(model, RemoteModel) and (variable := _missing_key(model)):
+            if variable := missing_key(model):
                 raise SetupError(
                     f"{agent} uses {model.name}, which needs {variable}. "
                     "Set that in the environment, or in a .env file beside the agent."
                 )
-
-
-def _missing_key(model: RemoteModel) -> str | None:
-    """Only a provider's own service is known to need one."""
-    hosted = model._base_url() == model._default_url and model._default_url.startswith("https:")
-    key = model.api_key or os.environ.get(model._key_variable, "").strip()
-    return model._key_variable if hosted and not (key or model.headers) else None

@@ -61,7 +61,6 @@ __all__ = [
     "ToolResult",
     "ToolSpec",
     "Usage",
-    "resolve",
 ]
 
 

@@ -24,7 +24,16 @@ from outlast.core.messages import (
 from outlast.models.anthropic_stream import SERVER_CALLS, AnthropicReader
 from outlast.models.errors import unsupported
 from outlast.models.remote import RemoteModel
-from outlast.models.wire import Json, Reader, own, present, refuse_settings, stand_in, wire_id
+from outlast.models.wire import (
+    Json,
+    Reader,
+    own,
+    present,
+    refuse_settings,
+    stand_in,
+    wire_id,
+    wire_name,
+)
 
 DEFAULT_MAX_TOKENS = 32_000  # the API insists on a cap
 _API = "Anthropic's Messages API"
@@ -197,6 +206,7 @@ def _reply(reply: Reply, origin: str) -> list[Json]:
             case Thought() | ProviderWork():
                 blocks += own(part.opaque, origin).get("blocks", [])
             case ToolCall(call_id, name, arguments):
+                name = wire_name(name)
                 call = {"id": wire_id(call_id), "name": name, "input": _object(arguments)}
                 blocks.append({"type": "tool_use", **call})
     return blocks

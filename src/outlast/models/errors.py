@@ -47,7 +47,8 @@ def from_response(status: int, headers: Mapping[str, str], body: bytes) -> Model
 def from_detail(detail: Any, status: int = 200) -> ModelError:
     """The error for what a provider said went wrong, be it an object or a string."""
     fields = _innermost(detail)
-    words = str(fields.get("message") or fields.get("detail") or detail or "no reason given")
+    said = fields.get("message") or fields.get("detail") or detail or "no reason given"
+    words = said if isinstance(said, str) else json.dumps(said, ensure_ascii=False)
     names = " ".join(str(fields.get(key, "")) for key in ("code", "type", "status")).lower()
     if status == 200:
         message = f"The provider reported an error: {words}"

@@ -20,7 +20,7 @@ from outlast.core.messages import (
 )
 from outlast.models.openai_chat_stream import ChatReader
 from outlast.models.remote import RemoteModel
-from outlast.models.wire import Json, Reader, own, present, stand_in, wire_id
+from outlast.models.wire import Json, Reader, own, present, stand_in, wire_id, wire_name
 
 _API = "Chat Completions"
 _GEMINI_HOST = "@generativelanguage.googleapis.com"
@@ -143,7 +143,7 @@ def _reply(reply: Reply, origin: str) -> list[Json]:
             case Text():
                 text += part.text
             case ToolCall():
-                call = _function(name=part.name, arguments=part.arguments or "{}")
+                call = _function(name=wire_name(part.name), arguments=part.arguments or "{}")
                 calls.append({"id": wire_id(part.id), **call, **own(part.opaque, origin)})
             case Thought():
                 data = own(part.opaque, origin)

@@ -73,7 +73,9 @@ class _Chunk(Struct, gc=False):
     usage: _Usage | None = None
     timings: _Timings | None = None
     error: Any = None
-    message: Any = None  # an error that is not wrapped in `error`
+    # An error that is not wrapped in `error`.
+    message: Any = None
+    detail: Any = None
 
 
 _CHUNK = Decoder(_Chunk)
@@ -134,7 +136,7 @@ class ChatReader(Reader):
         chunk = decode(_CHUNK, event)
         if chunk.usage or chunk.timings:
             self._count(chunk.usage, chunk.timings)
-        if chunk.error or (chunk.message and not chunk.choices):
+        if chunk.error or ((chunk.message or chunk.detail) and not chunk.choices):
             raise from_detail(decode(Decoder(), event))
         if not chunk.choices:
             return
@@ -143,7 +145,7 @@ class ChatReader(Reader):
             self._delta(choice.delta)
         if choice.error:
             raise from_detail(choice.error)
-        if reason := choice.finish_reason:
+        if (reason := choice.finish_reason) and reason != "null":  # None, as some servers spell it
             if reason.lower().endswith(_BROKEN_OFF):
                 raise from_detail(f"it broke off its answer with the finish reason {reason!r}.")
             self._finish(_REASONS.get(reason.lower(), "stop"))

@@ -21,7 +21,7 @@ from outlast.core.messages import (
 )
 from outlast.models.openai_responses_stream import ResponsesReader
 from outlast.models.remote import RemoteModel
-from outlast.models.wire import Json, Reader, own, present, refuse_settings, wire_id
+from outlast.models.wire import Json, Reader, own, present, refuse_settings, wire_id, wire_name
 
 _API = "OpenAI's Responses API"
 _MIN_OUTPUT_TOKENS = 16  # the API refuses less, and a turn's budget may have less left
@@ -117,6 +117,7 @@ def _reply(reply: Reply, origin: str) -> list[Json]:
             case Thought() | ProviderWork() if item := own(part.opaque, origin):
                 items.append(item)
             case ToolCall(call_id, name, arguments):
+                name = wire_name(name)
                 call = {"call_id": wire_id(call_id), "name": name, "arguments": arguments or "{}"}
                 items.append({"type": "function_call", **call})
     while items and items[-1]["type"] == "reasoning":  # refused without the item that it led to

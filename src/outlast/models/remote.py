@@ -59,6 +59,10 @@ class RemoteModel(ABC):
     def _base_url(self) -> str:
         return self.base_url or os.environ.get(self._url_variable, "").strip() or self._default_url
 
+    def _key(self) -> str:
+        key = os.environ.get(self._key_variable, "") if self.api_key is None else self.api_key
+        return key.strip()
+
     def stream(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
         # A prefill that ends in space is refused or derails the model, whose tokens begin with it.
         kept = request.prefill.rstrip()
@@ -67,9 +71,7 @@ class RemoteModel(ABC):
         return self._attempt(request)
 
     async def _attempt(self, request: ModelRequest) -> AsyncGenerator[Part, None]:
-        key = os.environ.get(self._key_variable, "") if self.api_key is None else self.api_key
-        key = key.strip()
-        url = self._url()
+        key, url = self._key(), self._url()
         # Signatures and encrypted reasoning are good for one model at one provider.
         origin = f"{self.name}@{url.hostname}"
         body = encode(present(**{**self._body(request, origin), **self.extra_body}))
@@ -129,6 +131,14 @@ class RemoteModel(ABC):
         return ModelError(
             error.code, message, transient=error.transient, retry_after_s=error.retry_after_s
         )
+
+
+def missing_key(model: object) -> str | None:
+    """The variable that the model lacks. Only a provider's own service is known to need one."""
+    if not isinstance(model, RemoteModel) or model._key() or model.headers:
+        return None
+    hosted = model._base_url() == model._default_url and model._default_url.startswith("https:")
+    return model._key_variable if hosted else None
 
 
 async def _without_leading(

@@ -8,6 +8,10 @@ from outlast.core.parts import ModelError
 MAX_EVENT_BYTES = 32 * 1024 * 1024
 
 
+class ErrorData(bytes):
+    """The data of an event that its framing marks as an error, whatever shape the data has."""
+
+
 class EventParser:
     """Works on bytes, so split characters and Unicode line separators need no care."""
 
@@ -16,6 +20,7 @@ class EventParser:
         self._unended = bytearray()
         self._data: list[bytes] = []
         self._data_bytes = 0
+        self._is_error = False
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
@@ -30,17 +35,22 @@ class EventParser:
             self._unended.clear()
         self._unended += rest
 
-        events = []
+        events: list[bytes] = []
         data = self._data
         for line in lines:
             if not line:
-                if event := b"\n".join(data):
-                    events.append(event)
+                if (event := b"\n".join(data)) or self._is_error:
+                    events.append(ErrorData(event) if self._is_error else event)
                 data.clear()
-                self._data_bytes = 0
-            elif line.startswith((b"data:", BOM_UTF8 + b"data:")):
-                data.append(line.partition(b":")[2].removeprefix(b" "))
+                self._data_bytes, self._is_error = 0, False
+                continue
+            field, colon, value = line.removeprefix(BOM_UTF8).partition(b":")
+            if colon and field in (b"data", b"error"):  # older llama.cpp has a field for errors
+                data.append(value.removeprefix(b" "))
                 self._data_bytes += len(line)
+                self._is_error |= field == b"error"
+            elif field == b"event":
+                self._is_error = value.strip() == b"error"
         if self._data_bytes + len(self._unended) > self._max_event_bytes:
             raise ModelError(
                 "invalid_response",

@@ -11,7 +11,7 @@ import aiohttp
 
 from outlast.core.parts import ModelError
 from outlast.models.errors import from_response
-from outlast.models.sse import EventParser
+from outlast.models.sse import ErrorData, EventParser
 from outlast.models.wire import MalformedEvent, Reader
 
 CONNECT_TIMEOUT_S = 15
@@ -57,7 +57,7 @@ class Transport:
                     if preamble is not None:
                         preamble = None if events else (preamble + chunk)[:MAX_ERROR_BYTES]
                     for event in events:
-                        reader.read(event)
+                        _read(reader, event)
                         if reader.done:
                             await _keep_connection(response)
                             return
@@ -66,7 +66,7 @@ class Transport:
                     raise _not_a_stream(response, preamble)
                 with suppress(MalformedEvent):  # half an event is just a stream that was cut off
                     for event in parser.flush():
-                        reader.read(event)
+                        _read(reader, event)
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             if not reader.reason:
                 raise _connection_error(url, error) from None
@@ -106,6 +106,12 @@ def proxy_for(url: SplitResult) -> str | None:
     if not proxy or proxy_bypass(f"{host}:{url.port}" if url.port else host):
         return None
     return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def _read(reader: Reader, event: bytes) -> None:
+    if isinstance(event, ErrorData):
+        raise from_response(200, {}, event)
+    reader.read(event)
 
 
 async def _start(response: aiohttp.ClientResponse) -> bytes:

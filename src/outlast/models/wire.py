@@ -77,6 +77,11 @@ def wire_id(call_id: str) -> str:
     return "call_" + hashlib.sha256(call_id.encode(errors="replace")).hexdigest()[:32]
 
 
+def wire_name(name: str) -> str:
+    """Models invent names such as `multi_tool_use.parallel`, which providers refuse in history."""
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "_"
+
+
 def refuse_settings(settings: ModelSettings, api: str, *names: str) -> None:
     """A setting that an API lacks is refused, never ignored. A penalty of zero asks for nothing."""
     for name in names:
