@@ -1,8 +1,8 @@
 import pytest
 
-from tests.deploy.project import Project
+from tests.deploy.project import InProcess
 
 
 @pytest.fixture
 def project(tmp_path):
-    return Project(tmp_path)
+    return InProcess(tmp_path)

@@ -4,9 +4,12 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import chdir
 
 import psutil
+from typer.testing import CliRunner
 
+from outlast.cli import build_app
 from outlast.deploy import scaffold
 from outlast.deploy.environment import Environment
 from outlast.deploy.variables import PROVIDERS
@@ -96,6 +99,21 @@ class Project:
             for process in psutil.process_iter(["cwd"])
             if (process.info["cwd"] or "").startswith(str(self.folder / ".outlast"))
         ]
+
+
+class InProcess(Project):
+    """The same commands without the cost of starting Python for each."""
+
+    def __call__(self, *words, status=0):
+        with chdir(self.folder):
+            result = CliRunner().invoke(
+                build_app(load=words[:1]),
+                list(map(str, words)),
+                env=self.variables,
+                catch_exceptions=False,
+            )
+        assert status in (None, result.exit_code), f"{words}: {result.exit_code}\n{result.output}"
+        return result
 
 
 def say_instructions(request):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -20,7 +21,11 @@ def buildah(*words):
 
 
 def storage():
-    return buildah("images", "--all", "--quiet"), buildah("containers", "--all", "--quiet")
+    """What could be this test's: other projects may be using buildah meanwhile."""
+    images = buildah("images", "--all", "--format", "{{.Name}} {{.ID}}")
+    containers = buildah("containers", "--all", "--format", "{{.ContainerName}}")
+    ours = re.compile(r"shop-|<none>|outlast-test-base")
+    return set(filter(ours.search, (images + containers).splitlines()))
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from outlast.deploy import container, engines
 from outlast.deploy.errors import DeployError
 from outlast.deploy.state import Settings
 from tests.deploy import engine_stand_in
-from tests.deploy.project import Project
+from tests.deploy.project import InProcess
 
 
 def calls(folder, verb):
@@ -19,7 +19,7 @@ def calls(folder, verb):
 def test_an_image_is_built_run_rolled_back_and_removed(tmp_path, engine):
     programs = tmp_path / "bin"
     engine_stand_in.install(programs, engine)
-    with Project(tmp_path, mode="container") as project:
+    with InProcess(tmp_path, mode="container") as project:
         project.variables |= {"PATH": str(programs), "OPENAI_API_KEY": "sk-s3cret"}
         project("deploy", "--base", "example/base:1")
         shown = project.show()

@@ -56,7 +56,8 @@ def test_invoke_reaches_a_cluster_through_a_tunnel_that_ends_with_it(project, tm
 
     with ScriptedProvider(["4"]) as provider:
         project.variables |= provider.env
-        assert project("invoke", "What is 2+2?").stdout == "4\n"
+        with project.start("invoke", "What is 2+2?") as invoking:
+            assert invoking.communicate()[0] == "4\n"
 
     called = (tmp_path / "called").read_text()
     assert called.startswith("--context=ours --namespace=shops port-forward")

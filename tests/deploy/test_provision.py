@@ -7,7 +7,7 @@ import pytest
 
 from outlast.deploy import manifest, provision
 from outlast.host import keys
-from tests.deploy.project import Project
+from tests.deploy.project import InProcess
 
 SCHEMAS = "SELECT count(*) FROM pg_namespace WHERE nspname = 'outlast'"
 
@@ -16,7 +16,7 @@ def test_provisioning_twice_changes_nothing_and_keeps_secrets_private(project):
     project.variables["OPENAI_API_KEY"] = "sk-s3cret"
     said = project("provision").stderr
     record = project.env.record.read_bytes()
-    del project.variables["OPENAI_API_KEY"]
+    project.variables["OPENAI_API_KEY"] = ""
     said += project("provision", "--no-prompt").stderr + project("show").stdout
 
     assert project.env.record.read_bytes() == record
@@ -105,7 +105,7 @@ def test_one_command_changes_an_environment_at_a_time(project):
 
 def test_a_copy_of_a_project_cannot_touch_the_original_but_a_moved_one_goes_on(project, tmp_path):
     project("provision")
-    copy = Project(tmp_path, name="copy")
+    copy = InProcess(tmp_path, name="copy")
     shutil.copytree(project.folder / ".outlast", copy.folder / ".outlast")
     assert "is a copy of" in copy("down", "--force", status=2).stderr
     shutil.rmtree(project.folder)
