@@ -2,6 +2,8 @@
 
 from typing import Any, Literal, get_args
 
+import msgspec
+
 from outlast.core.messages import Value
 from outlast.core.refusals import Refusal
 
@@ -21,6 +23,13 @@ class Caller(Value):
         owner = self.owner
         if not (isinstance(owner, str) and 0 < len(owner) <= 200 and owner.isprintable()):
             raise ValueError(f"An owner must be 1 to 200 printable characters, not {owner!r}.")
+        try:
+            msgspec.json.encode({**self.context})
+        except (TypeError, ValueError, RecursionError) as error:
+            raise TypeError(
+                f"A caller's context is stored, so it must be a dict of JSON data ({error}). "
+                "Reach live objects through ctx.deps."
+            ) from None
         if unknown := [name for name in self.permissions if name not in PERMISSIONS]:
             raise ValueError(f"Unknown permissions {unknown}. Choose from {list(PERMISSIONS)}.")
 

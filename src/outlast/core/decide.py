@@ -102,7 +102,7 @@ def _stop(turn: Turn, stop: Stop, now: int) -> Action:
 def _interrupted_beside_provider_work(fault: ModelFailed | None, now: int) -> End:
     why = "The provider had run a tool of its own, which asking again could repeat."
     if fault:
-        return fail(now, fault.failure.code, f"{fault.failure.message} {why}")
+        return fail(now, fault.failure.code, _continued(fault.failure.message, why))
     return fail(now, "provider_work_interrupted", f"The model call was interrupted. {why}")
 
 
@@ -132,11 +132,11 @@ def _after_fault(turn: Turn, fault: ModelFailed, at: Situation) -> Action:
     if fault.failure.code == CONTEXT_OVERFLOW:
         if trimmed := history.trim(at.past, turn, at.now):
             return Record((trimmed,))
-        why = " Nothing more can be left out of the history."
+        why = "Nothing more can be left out of the history."
     elif asked_ms > longest_wait_ms:
-        why = f" The provider asks for a wait of {asked_ms // 1000:,} s. Retry after that."
+        why = f"The provider asks for a wait of {asked_ms // 1000:,} s. Retry after that."
     elif fault.transient and attempt.faults > limits.model_retries:
-        why = f" The model was asked {attempt.faults} times." if attempt.faults > 1 else ""
+        why = f"The model was asked {attempt.faults} times." if attempt.faults > 1 else ""
     elif fault.transient:
         ceiling_ms = min(
             limits.backoff_s * 1000 * 2 ** min(attempt.faults - 1, 30), longest_wait_ms
@@ -145,4 +145,10 @@ def _after_fault(turn: Turn, fault: ModelFailed, at: Situation) -> Action:
         return Record((Waiting(at.now, at.now + round(wait_ms)),))
     if attempt.fallback + 1 < at.models:
         return CallModel(attempt.fallback + 1)
-    return fail(at.now, fault.failure.code, fault.failure.message + why)
+    return fail(at.now, fault.failure.code, _continued(fault.failure.message, why))
+
+
+def _continued(message: str, more: str) -> str:
+    """A provider's words need not end as a sentence does."""
+    stop = "" if message.endswith((".", "!", "?", ".)")) else "."
+    return f"{message}{stop} {more}" if more else message
