@@ -5,7 +5,7 @@ import json
 import threading
 from dataclasses import dataclass
 from datetime import date
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import jsonschema
 import pytest
@@ -331,3 +331,49 @@ def streaming():
 def test_a_bad_definition_fails_at_once_and_says_why(function, options, complaint):
     with pytest.raises((TypeError, ValueError), match=complaint):
         tool(function, **options)
+
+
+Ctx = ToolContext[dict]
+
+
+@pytest.mark.parametrize("hint", [Any, "Any", object, Ctx, "Ctx", "Ctx | None"])
+async def test_the_context_is_hidden_however_its_type_is_written(hint):
+    def whose(ctx):
+        return ctx.caller.owner
+
+    whose.__annotations__["ctx"] = hint
+    assert tool(whose).spec.parameters["properties"] == {}
+    assert await tool(whose).run(context()) == "acme"
+
+
+async def test_a_decorator_finds_the_arguments_by_name():
+    def refund(order: int, ctx: ToolContext): ...
+
+    @functools.wraps(refund)
+    def guarded(**arguments):
+        return f"{arguments['ctx'].caller.owner} {arguments['order']}"
+
+    assert await tool(guarded).run(context(order=17)) == "acme 17"
+
+
+@pytest.mark.filterwarnings("error")
+async def test_odd_defaults_do_not_make_a_tool_uncallable():
+    unset = object()
+
+    @tool
+    def find(name: Annotated[str, "Whose."] = None, page=unset):  # noqa: RUF013
+        return [name, page is unset]
+
+    assert find.spec.parameters["properties"]["name"]["description"] == "Whose."
+    assert find.vet('{"name": null}').error is None
+    assert await find.run(context(name=None)) == "[null,true]"
+
+
+async def test_a_returned_iterator_is_worked_out_on_the_tools_thread():
+    @tool
+    def lazy(divisor: int):
+        return (threading.current_thread().name * (1 // divisor) for _ in range(1))
+
+    assert await lazy.run(context(divisor=1)) == '["outlast-call"]'
+    with pytest.raises(ZeroDivisionError):
+        await lazy.run(context(divisor=0))

@@ -2,10 +2,11 @@
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Generic, ParamSpec, Protocol, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import BaseModel, ValidationError
+from pydantic_core import to_jsonable_python
 
 from outlast.agent.context import ToolContext
 from outlast.agent.parameters import Parameters, problems
@@ -80,15 +81,19 @@ class FunctionTool(Tool, Generic[P, R]):
         return None if found is None else self._render(found)
 
     def _check(self, arguments: Arguments) -> Arguments:
-        return self._parse(arguments).model_dump(mode="json", by_alias=True, warnings=False)
+        # A default, such as a sentinel, need not have a JSON form.
+        checked: Arguments = to_jsonable_python(
+            self._parse(arguments).model_dump(by_alias=True, warnings=False), fallback=repr
+        )
+        return checked
 
     async def _call(self, ctx: ToolContext) -> object:
         call = self._parameters.bind(self._parse(ctx.arguments), ctx)
         if self.threaded:
-            return await call_user_code(call)
+            return await call_user_code(lambda: _worked_out(call()))
 
         async def on_this_loop() -> object:  # binding hides that a callable object is async
-            return await call()
+            return _worked_out(await call())
 
         return await call_user_code(on_this_loop)
 
@@ -133,6 +138,11 @@ def tool(function: Any = None, /, **options: Any) -> Any:
 def name_of(function: object) -> str:
     source = function.func if isinstance(function, functools.partial) else function
     return getattr(source, "__name__", type(source).__name__)
+
+
+def _worked_out(result: object) -> object:
+    """An iterator's work is the tool's own: it belongs on its thread, and so do its exceptions."""
+    return list(result) if isinstance(result, Iterator) else result
 
 
 def _check_function(function: object, name: str) -> None:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Annotated, Any, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Optional, get_args, get_origin, get_type_hints
 
 import docstring_parser
 import msgspec
@@ -26,6 +26,8 @@ PARAMETER_SECTIONS = re.compile(
 
 class _Untitled(GenerateJsonSchema):
     """A title only repeats the field's name, and costs tokens on every model call."""
+
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
@@ -48,8 +50,9 @@ class Parameters:
         fields: dict[str, Any] = {}
         for parameter in self._parameters:
             self._check_kind(parameter)
-            if not _is_context(parameter):
-                fields[_field(parameter)] = self._define(parameter, source, notes)
+            if not _is_context(parameter.name, hint := self._hint(parameter, source)):
+                fields[_field(parameter)] = _define(parameter, hint, notes.get(parameter.name))
+        self._fields = fields.keys()
         try:
             config = ConfigDict(extra="forbid")
             self._model: type[BaseModel] = create_model(tool_name, __config__=config, **fields)
@@ -77,11 +80,11 @@ class Parameters:
         """The function with all its arguments."""
         args, kwargs = [], {}
         for parameter in self._parameters:
-            value = ctx if _is_context(parameter) else getattr(parsed, _field(parameter))
-            if parameter.kind is Parameter.KEYWORD_ONLY:
-                kwargs[parameter.name] = value
-            else:
+            value = getattr(parsed, _field(parameter)) if _field(parameter) in self._fields else ctx
+            if parameter.kind is Parameter.POSITIONAL_ONLY:
                 args.append(value)
+            else:  # decorators look for arguments by name
+                kwargs[parameter.name] = value
         return functools.partial(self._function, *args, **kwargs)
 
     def _check_kind(self, parameter: Parameter) -> None:
@@ -90,24 +93,23 @@ class Parameters:
         if parameter.name == "self":
             raise self._bad("it takes self. Make the tool from a bound method: tool(shop.refund).")
 
-    def _define(self, parameter: Parameter, source: Any, notes: dict[str, str]) -> tuple[Any, Any]:
-        hint: Any = Any
-        if parameter.annotation is not Parameter.empty:
-            # One at a time: other hints may name types that are imported only for the checker.
-            holder = SimpleNamespace(__annotations__={"hint": parameter.annotation})
-            body = inspect.unwrap(source if inspect.isroutine(source) else source.__call__)
-            try:
-                names = getattr(body, "__globals__", {})
-                hint = get_type_hints(holder, names, include_extras=True)["hint"]
-            except NameError as error:
-                raise self._bad(
-                    f"in the type of {parameter.name!r}, {error}. Define or import that type at "
-                    "the top level of the module, above the tool."
-                ) from error
-        if note := notes.get(parameter.name):
-            hint = Annotated[hint, Field(description=note)]
-        default = ... if parameter.default is Parameter.empty else parameter.default
-        return Annotated[hint, Field(alias=parameter.name)], default
+    def _hint(self, parameter: Parameter, source: Any) -> Any:
+        """One at a time: other hints may name types that are imported only for the checker."""
+        written = parameter.annotation
+        if written is Parameter.empty:
+            return Any
+        if isinstance(written, str) and re.search(r"\b(Tool|Turn)Context\b", written):
+            return ToolContext
+        holder = SimpleNamespace(__annotations__={"hint": written})
+        body = inspect.unwrap(source if inspect.isroutine(source) else source.__call__)
+        try:
+            names = getattr(body, "__globals__", {})
+            return get_type_hints(holder, names, include_extras=True)["hint"]
+        except (NameError, AttributeError) as error:
+            raise self._bad(
+                f"in the type of {parameter.name!r}, {error}. Define or import that type at "
+                "the top level of the module, above the tool."
+            ) from error
 
     def _bad(self, problem: str) -> TypeError:
         return TypeError(f"Tool {self._tool_name!r}: {problem}")
@@ -122,14 +124,22 @@ def _field(parameter: Parameter) -> str:
     return f"parameter {parameter.name}"
 
 
-def _is_context(parameter: Parameter) -> bool:
-    hint = parameter.annotation
-    if hint is Parameter.empty:
-        return parameter.name == "ctx"
-    if isinstance(hint, str):
-        return re.search(r"\b(Tool|Turn)Context\b", hint) is not None
+def _is_context(name: str, hint: Any) -> bool:
+    if hint in (Any, object):
+        return name == "ctx"
     options = (hint, *get_args(hint))  # also `ToolContext | None`
     return any((get_origin(option) or option) in (ToolContext, TurnContext) for option in options)
+
+
+def _define(parameter: Parameter, hint: Any, note: str | None) -> tuple[Any, Any]:
+    if get_origin(hint) is Annotated:
+        note = note or next((each for each in hint.__metadata__ if isinstance(each, str)), None)
+    if parameter.default is None and hint is not Any:  # the schema will show null as its default
+        hint = Optional[hint]  # noqa: UP045 - not every hint supports `|`
+    if note:
+        hint = Annotated[hint, Field(description=note)]
+    default = ... if parameter.default is Parameter.empty else parameter.default
+    return Annotated[hint, Field(alias=parameter.name)], default
 
 
 def _is_mistyped(error: ErrorDetails) -> bool:
