@@ -40,17 +40,22 @@ class Transcript:
         self._limit = turns
         self._version = 0
         self._started: list[str] = []
+        self._queued: list[str] = []
         self._has_earlier = False
         self._views: dict[str, TurnView] = {}
 
     async def read(self) -> Json:
-        conversation = await self._runtime.conversations.get(self._caller, self._id)
-        if conversation.version != self._version:
+        # The record is read last, so that it vouches for the logs: no turn has ended in between.
+        while True:
+            lengths = await self._store.lengths([*self._started, *self._queued])
+            views = {id: await self._view(id, length) for id, length in lengths.items()}
+            self._views = {id: view for id, view in views.items() if view}
+            conversation = await self._runtime.conversations.get(self._caller, self._id)
+            if conversation.version == self._version:
+                return self._describe(conversation)
             await self._trace(conversation)
-        queued = [each.turn_id for each in conversation.queue]
-        lengths = await self._store.lengths([*self._started, *queued])
-        views = {id: await self._view(id, length) for id, length in lengths.items()}
-        self._views = {id: view for id, view in views.items() if view}
+
+    def _describe(self, conversation: Conversation) -> Json:
         return {
             "id": conversation.id,
             "title": conversation.title,
@@ -61,7 +66,7 @@ class Transcript:
             "stopping": conversation.stop and conversation.stop.kind,
             "has_earlier": self._has_earlier,
             "started": [id for id in self._started if id in self._views],
-            "queued": [id for id in queued if id in self._views],
+            "queued": [id for id in self._queued if id in self._views],
             "turns": {id: view.as_json() for id, view in self._views.items()},
         }
 
@@ -74,6 +79,7 @@ class Transcript:
                 newest_first.append(record.id)
             turn_id = record.parent_id if record else None
         self._started, self._has_earlier = newest_first[::-1], turn_id is not None
+        self._queued = [each.turn_id for each in conversation.queue]
         self._version = conversation.version
 
     async def _view(self, turn_id: str, length: int) -> TurnView | None:
