@@ -68,7 +68,8 @@ class ModelError(Exception):
         retry_after_s: float | None = None,
     ) -> None:
         super().__init__(message)
-        self.code = code
-        self.message = message
-        self.transient = transient
+        # A user's model may pass a status or an exception, and the log holds only these types.
+        self.code = str(code)
+        self.message = str(message)
+        self.transient = bool(transient)
         self.retry_after_s = retry_after_s

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NoReturn
 
+import msgspec
+
 from outlast.core import events as ev
 from outlast.core import ids
 from outlast.core.codec import mend
@@ -81,7 +83,8 @@ class Reader:
                 index = self._work.setdefault(part.id, len(self._turn.items))
                 yield ev.ProviderWorked(index, part)
             case Usage():
-                self._usage = part
+                # Checked now, or even the event that records the failure could not be stored.
+                self._usage = msgspec.convert(msgspec.to_builtins(part), Usage)
             case Finish():
                 self._finish = part.reason
             case _:

@@ -25,7 +25,10 @@ async def call_model(
         return
     except ModelError as error:
         failure = error
-    except Exception as error:
+    except (Exception, asyncio.CancelledError) as error:
+        task = asyncio.current_task()
+        if not isinstance(error, Exception) and task and task.cancelling():
+            raise  # else the model awaited something that was cancelled, which is its own fault
         log.exception("Model %s raised.", model.name, extra={"turn": journal.turn.id})
         dropped = isinstance(error, ConnectionError | TimeoutError)
         failure = ModelError(
