@@ -25,7 +25,7 @@ def storage():
     images = buildah("images", "--all", "--format", "{{.Name}} {{.ID}}")
     containers = buildah("containers", "--all", "--format", "{{.ContainerName}}")
     ours = re.compile(r"shop-|<none>|outlast-test-base")
-    return set(filter(ours.search, (images + containers).splitlines()))
+    return {tuple(row.split()) for row in (images + containers).splitlines() if ours.search(row)}
 
 
 @pytest.fixture
