@@ -10,6 +10,8 @@ import pytest
 
 from outlast.testing import EndEarly, Error
 
+pytestmark = pytest.mark.timeout(600)  # the first test may have to download the packages
+
 FOLDER = Path(__file__).with_name("node")
 SHIPPED = {"results": ["shipped"]}
 
