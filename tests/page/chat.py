@@ -60,11 +60,11 @@ class Site:
 
 
 @contextlib.contextmanager
-def serving(folder, *args):
+def serving(folder, *args, database=None):
     effects = folder / "effects.txt"
     with ScriptedProvider([]) as provider:
-        env = {**provider.env, "EFFECTS": str(effects)}
-        with HostProcess(AGENTS, args=args, env=env, cwd=folder) as host:
+        env = {**provider.env, "EFFECTS": str(effects), "OUTLAST_WORKSPACES": str(folder / "work")}
+        with HostProcess(AGENTS, database=database, args=args, env=env, cwd=folder) as host:
             yield Site(host, provider, effects)
 
 

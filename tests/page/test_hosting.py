@@ -1,4 +1,4 @@
-"""The page on hosts that are set up differently: with keys, with --faults, or mounted."""
+"""The page on hosts that are set up differently: with keys, faults, replicas or a prefix."""
 
 import contextlib
 import json
@@ -14,8 +14,8 @@ from starlette.routing import Mount
 
 from outlast import Agent, Host
 from outlast.host import Settings
-from outlast.testing import Call, ScriptedModel, wait_until
-from tests.page.chat import serving
+from outlast.testing import Call, Gate, HostProcess, ScriptedModel, wait_until
+from tests.page.chat import AGENTS, serving
 
 
 @pytest.fixture(scope="module")
@@ -96,6 +96,20 @@ def test_mounted_under_a_prefix_it_works_and_has_no_faults_without_the_flag(visi
         tab.say("Hi")
         expect(tab.answers).to_have_text("Hello.")
         tab.page.close()
+
+
+def test_a_page_follows_a_turn_that_another_replica_runs(visit, tmp_path, postgres_url):
+    gate = Gate()
+    with (
+        serving(tmp_path, database=postgres_url) as site,
+        HostProcess(AGENTS, database=postgres_url, env=site.host.env) as replica,
+    ):
+        site.play(["From", gate, " afar."])
+        tab = visit(replica.url.removesuffix("v1"), site.turn("Hi", background=True))
+        expect(tab.answers).to_have_text("From")
+        gate.open()
+        tab.wait_until("completed")
+        expect(tab.answers).to_have_text("From afar.")
 
 
 def test_a_refused_message_goes_back_into_the_box_with_the_reason(visit, tmp_path):
