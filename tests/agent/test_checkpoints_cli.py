@@ -1,99 +1,82 @@
-"""The commands, as real processes, against a small server that has only the checkpoint routes."""
+"""The checkpoint commands, as real processes, against a real host."""
 
-import asyncio
 import json
-import os
-import sys
+from types import SimpleNamespace
 
-import msgspec
 import pytest
-from aiohttp import web
-from aiohttp.test_utils import TestServer
 
-from outlast.agent.workspace import Workspaces
-from outlast.client.saved import SavedState, SavedTurn
+from outlast import Client
+from outlast.testing import Call, HostProcess, ScriptedProvider, Stall, wait_until
+from tests.cli.command import Outlast
 
+AGENT = """
+from outlast import Agent
 
-@pytest.fixture
-async def spaces(tmp_path):
-    spaces = Workspaces(tmp_path / "workspaces")
-    folder = await spaces.prepare("conv_1")
-    for turn_id, name in [("resp_1", "notes"), ("resp_2", "two\nlines")]:
-        (folder / name).write_text("hello\n")
-        await spaces.checkpoint("conv_1", turn_id)
-    return spaces
+agent = Agent("writer", model="openai-chat:any", workspace=True)
 
 
-@pytest.fixture
-async def checkpoints(spaces, tmp_path):
-    async def answer(request):
-        listed = msgspec.to_builtins(await spaces.checkpoints("conv_1"))
-        match request.method, request.path.split("/")[2:]:
-            case "GET", ["conversations", "conv_1", "checkpoints"]:
-                return web.json_response({"object": "list", "data": listed})
-            case "GET", ["responses", id]:
-                conversation = {"id": "conv_1"}
-                return web.json_response(
-                    {"id": id, "status": "completed", "conversation": conversation}
-                )
-            case "GET", ["responses", "resp_1", "checkpoint"]:
-                diff = await spaces.diff("conv_1", "resp_1")
-                return web.json_response(listed[0] | {"diff": diff})
-            case "POST", ["responses", "resp_1", "checkpoint", "restore"]:
-                await spaces.restore("conv_1", "resp_1")
-                return web.json_response(listed[0])
-            case "POST", _:
-                return web.json_response({"error": {"message": "It is busy."}}, status=409)
-        return web.json_response({"hello": "world"})
-
-    app = web.Application()
-    app.router.add_route("*", "/{path:.*}", answer)
-    async with TestServer(app) as server:
-        url = str(server.make_url("/v1"))
-        saved = SavedState(tmp_path / "home/saved/responses", url)
-        saved.accept(SavedTurn("resp_1", "shop", "completed"))
-
-        async def run(*words):
-            process = await asyncio.create_subprocess_exec(
-                *(sys.executable, "-m", "outlast", "checkpoints", *words, "--endpoint", url),
-                env=os.environ | {"OUTLAST_HOME": str(tmp_path / "home")},
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-            )
-            out, err = await process.communicate()
-            return process.returncode, out.decode(), err.decode()
-
-        yield run
+@agent.tool
+def write(name: str, ctx) -> None:
+    (ctx.workspace / name).write_text("hello\\n")
+"""
 
 
-async def test_list_shows_what_each_turn_of_the_saved_conversation_changed(checkpoints):
-    code, out, _ = await checkpoints("list")
-    assert code == 0
-    assert [line.split()[0] for line in out.splitlines()[::2]] == ["resp_1", "resp_2"]
-    assert out.splitlines()[1::2] == ["  added     notes", "  added     'two\\nlines'"]
-    _, out, _ = await checkpoints("list", "--conversation", "conv_1", "--json")
-    assert json.loads(out)["data"][1]["files"] == [{"path": "two\nlines", "change": "added"}]
+@pytest.fixture(scope="module")
+def writer(tmp_path_factory):
+    """Two turns have each added a file. A third would never end."""
+    folder = tmp_path_factory.mktemp("writer")
+    (folder / "agent.py").write_text(AGENT)
+    first, second = (Call("write", {"name": name}) for name in ("notes", "two\nlines"))
+    with (
+        ScriptedProvider([first, "Done.", second, "Done.", Stall()]) as provider,
+        HostProcess(
+            "agent.py", env=provider.env | {"OUTLAST_WORKSPACES": "ws"}, cwd=folder
+        ) as host,
+    ):
+        outlast = Outlast(folder, host.url)
+        client = Client(host.url, home=outlast.home)
+        turns = [client.start("Write.").follow() for _ in range(2)]
+        wait_until(lambda: outlast("checkpoints", "diff").returncode == 0)
+        yield SimpleNamespace(
+            outlast=outlast,
+            url=host.url,
+            ids=[turn.id for turn in turns],
+            conversation=turns[0].conversation_id,
+            files=next(folder.glob("ws/v1/*/files")),
+        )
 
 
-async def test_diff_prints_only_the_patch(checkpoints, spaces):
-    assert await checkpoints("diff") == (0, await spaces.diff("conv_1", "resp_1"), "")
+def test_list_shows_what_each_turn_of_the_saved_conversation_changed(writer):
+    lines = writer.outlast("checkpoints", "list").stdout.splitlines()
+    assert [line.split()[0] for line in lines[::2]] == writer.ids
+    assert lines[1::2] == ["  added     notes", "  added     'two\\nlines'"]
+    listed = writer.outlast("checkpoints", "list", "--conversation", writer.conversation, "--json")
+    files = json.loads(listed.stdout)["data"][1]["files"]
+    assert files == [{"path": "two\nlines", "change": "added"}]
 
 
-async def test_restore_puts_the_files_back(checkpoints, spaces):
-    done = (0, "", "The workspace is as resp_1 left it.\n")
-    assert await checkpoints("restore", "resp_1") == done
-    assert [path.name for path in spaces.folder("conv_1").iterdir()] == ["notes"]
+def test_diff_prints_only_the_patch(writer):
+    done = writer.outlast("checkpoints", "diff", writer.ids[0])
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.startswith("diff --git a/notes b/notes\n")
+    assert done.stdout.endswith("\n+hello\n")
 
 
-@pytest.mark.parametrize(
-    ("words", "complaint"),
-    [
-        (["restore", "resp_2"], "HTTP 409 Conflict: It is busy."),
-        (["diff", "resp_2"], "Is the server an Outlast host?"),
+def test_restore_puts_the_files_back_and_can_be_undone(writer):
+    for turn_id, names in zip(writer.ids, [{"notes"}, {"notes", "two\nlines"}], strict=True):
+        done = writer.outlast("checkpoints", "restore", turn_id)
+        assert (done.returncode, done.stderr) == (0, f"The workspace is as {turn_id} left it.\n")
+        assert {path.name for path in writer.files.iterdir()} == names
+
+
+def test_a_refusal_exits_with_2_and_says_why(writer):
+    running = Client(writer.url).start("Wait.", conversation=writer.conversation)
+    running.detach()
+    for words, complaint in [
+        (["restore", writer.ids[0]], "HTTP 409"),
+        (["diff", running.id], "HTTP 404"),
         (["diff", "--agent", "other"], "no saved turn of other"),
-    ],
-)
-async def test_a_refusal_exits_with_2_and_says_why(checkpoints, words, complaint):
-    code, out, err = await checkpoints(*words)
-    assert (code, out) == (2, "")
-    assert complaint in err
+    ]:
+        done = writer.outlast("checkpoints", *words)
+        assert (done.returncode, done.stdout) == (2, "")
+        assert complaint in done.stderr
