@@ -78,6 +78,7 @@ def test_a_project_folder_is_the_default(outlast, agent_file, tmp_path):
     (tmp_path / "outlast.toml").write_text('name = "shop"\nentry = "agent.py"\n')
     with running(outlast, "--port", "0") as process:
         assert agents_at(next_url(process)) == ["shop"]
+        assert f"kept in {tmp_path}/outlast.db" in process.stderr.readline().decode()
 
 
 @pytest.mark.parametrize("winner", ["own", "variable", "option"])

@@ -117,9 +117,12 @@ def _reload(folder: Path, inherited: dict[str, str]) -> None:
 
 def _announce(host: "Host", url: str) -> None:
     from outlast.server.page.desktop import open_page
+    from outlast.store.opening import postgres_url, sqlite_path
 
     names = list(host.agents)
     log.info("Serving %s at %s/v1", ", ".join(names), url)
+    if not postgres_url(database := host.settings.database):
+        log.info("Turns are kept in %s", sqlite_path(database).absolute())
     where = "--local" if url == "http://127.0.0.1:8088" else f"--endpoint {url}/v1"
     log.info('Try: outlast invoke %s %s "Hello"', where, names[0])
     log.info("Or chat at %s/", url)

@@ -1,6 +1,7 @@
 """The host: agents, a database, the workers that run turns, and the app that serves them."""
 
 import contextlib
+import logging
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -9,10 +10,12 @@ from outlast.agent import Agent
 from outlast.core.callers import OPERATOR, Caller
 from outlast.core.commands import IfBusy
 from outlast.core.messages import Approval, prompt
+from outlast.core.parts import ModelError
 from outlast.host import admin
 from outlast.host.folders import open_workspaces
 from outlast.host.handle import TurnHandle
 from outlast.runtime import Environment, Identity, NewTurn, Runtime
+from outlast.runtime.describe import describe
 from outlast.runtime.observer import Observers
 from outlast.runtime.tasks import Chore, Tasks
 from outlast.server.app import App
@@ -20,9 +23,11 @@ from outlast.server.gate import Authenticate
 from outlast.server.keyring import Keyring
 from outlast.server.logs import TurnLog
 from outlast.server.metrics import Metrics
-from outlast.server.settings import Settings, tuning
+from outlast.server.settings import Settings, SetupError, tuning
 from outlast.server.tracing import Tracing
 from outlast.store import open_store
+
+log = logging.getLogger("outlast.host")
 
 
 class Host:
@@ -75,8 +80,8 @@ class Host:
 
                 webhooks = await exits.enter_async_context(senders(settings))
             for agent in self.agents.values():
-                await agent.open()
-                exits.push_async_callback(agent.aclose)
+                await _open(agent)
+                exits.push_async_callback(_close, agent)
             runtime = Runtime(env, webhooks)
             await runtime.start()
             exits.push_async_callback(runtime.stop)
@@ -118,8 +123,12 @@ class Host:
         idempotency_key: str | None = None,
     ) -> TurnHandle:
         """Store a new turn and return at once. Raises Refusal."""
-        if not isinstance(message, str):
-            raise TypeError(f"The message must be text, not {type(message).__name__}.")
+        _check_types(
+            agent=(agent, str),
+            message=(message, str),
+            caller=(caller or OPERATOR, Caller),
+            conversation=(conversation or "", str),
+        )
         if if_busy not in ("reject", "queue", "steer"):
             raise ValueError(f"if_busy must be 'reject', 'queue' or 'steer', not {if_busy!r}.")
         identity = None
@@ -157,6 +166,28 @@ class Host:
         if self._runtime is None:
             raise RuntimeError("The host is not running. Use it inside `async with host:`.")
         return self._runtime
+
+
+async def _open(agent: Agent[Any]) -> None:
+    try:
+        await agent.open()
+    except ModelError:
+        raise
+    except Exception as error:
+        raise SetupError(f"{agent} could not open its model: {describe(error)}.") from error
+
+
+async def _close(agent: Agent[Any]) -> None:
+    try:
+        await agent.aclose()
+    except Exception as error:
+        log.warning("%r could not close its model: %s.", agent, describe(error))
+
+
+def _check_types(**arguments: tuple[object, type]) -> None:
+    for name, (value, kind) in arguments.items():
+        if not isinstance(value, kind):
+            raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}.")
 
 
 def _by_name(agents: Iterable[Agent[Any]]) -> dict[str, Agent[Any]]:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import watchfiles
 
+from outlast.server.settings import SetupError
+
 
 def keep_fresh(
     command: Sequence[str], env: Mapping[str, str], folder: Path, tell: Callable[[str], None]
@@ -36,6 +38,10 @@ def keep_fresh(
             if not (process or stop.is_set()):
                 process = subprocess.Popen(command, env=env)
                 env = {**env, "OUTLAST_OPEN": "false"}  # the page that is open reconnects
+    except OSError as error:  # such as a folder so large that the system runs out of watches
+        raise SetupError(
+            f"Cannot watch {folder}: {error}. Give the agent a folder of its own, or drop --reload."
+        ) from None
     finally:
         if process:
             _end(process)
