@@ -1,10 +1,14 @@
 """The real `outlast` command as a process, with a private home and no settings from outside."""
 
 import os
+import signal
 import subprocess
 import sys
 
 from outlast.testing import Terminal
+
+# A shell starts background jobs with Ctrl-C ignored, and the command would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Outlast:

@@ -99,12 +99,14 @@ def test_the_printed_retry_command_finishes_a_failed_turn(serve):
     shop = serve(Error(401, "Bad key."), ["Mailing. ", Call("mail", {"to": "ada"})], "Sent.")
     failed = shop.outlast("invoke", "Mail Ada")
     assert (failed.returncode, "Bad key." in failed.stderr) == (1, True)
+    assert "failed (provider_unauthorized: " in failed.stderr
     retry = re.search(r"To retry: outlast (.*)", failed.stderr)[1].split()
     unknown = shop.outlast(*retry)
     assert (unknown.returncode, "whether mail took effect" in unknown.stderr) == (1, True)
     assert shop.outlast(*retry, "--attempt", "1").returncode == 2
     done = shop.outlast(*retry, "--result", "It arrived.")
     assert (done.returncode, done.stdout, shop.effects) == (0, "Mailing. Sent.\n", ["mail"])
+    assert "failed" not in done.stderr
     assert "It arrived." in shop.last_history
 
 
@@ -165,3 +167,36 @@ def test_the_manuals_example_runs(serve):
     command = [sys.executable, "-c", code.replace("http://127.0.0.1:8088/v1", shop.host.url)]
     assert subprocess.check_output(command, text=True) == "It has shipped.\ncompleted: Refunded.\n"
     assert "It has shipped." in shop.last_history
+
+
+def test_a_failed_call_and_the_step_limit_are_told_in_plain_words(serve):
+    done = serve(*[Call("missing", {})] * 25).outlast("invoke", "Go")
+    assert "< missing failed: There is no tool named 'missing'." in done.stderr
+    assert (done.returncode, done.stderr.endswith(": incomplete (max_steps)\n")) == (1, True)
+
+
+def test_cancelling_a_failure_says_that_it_is_now_final(serve):
+    outlast = serve(Error(401, "Bad key.")).outlast
+    outlast("invoke", "Hi")
+    assert "can no longer be retried" in outlast("invoke", "--cancel").stderr
+
+
+def test_a_refusal_names_the_turn_in_the_way_if_that_is_not_the_saved_one(serve):
+    outlast = serve(Stall()).outlast
+    running = outlast("invoke", "one", "--resumable", "--no-wait").stdout.strip()
+    outlast("invoke", "two", "--queue", "--resumable", "--no-wait")
+    outlast("invoke", "--cancel")
+    assert f"To stop it: outlast responses cancel {running}" in outlast("invoke", "three").stderr
+
+
+def test_input_and_output_that_go_nowhere_are_mentioned(serve):
+    outlast = serve("Hello.").outlast
+    (outlast.folder / "ticket.txt").write_text("It is late.")
+    for redirection, words, code, said in [
+        ("< ticket.txt", ["invoke", "Sum this up"], 0, "stdin is not sent"),
+        ("> /dev/full", ["responses", "follow"], 1, "No space left on device.\n"),
+        (">&-", ["responses", "show"], 2, "stdout is closed"),
+    ]:
+        outlast.prefix = ["sh", "-c", f'exec "$@" {redirection}', "sh"]
+        done = outlast(*words)
+        assert (done.returncode, said in done.stderr) == (code, True), done.stderr

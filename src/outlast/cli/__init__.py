@@ -30,6 +30,9 @@ COMMANDS = {
 
 
 def main() -> None:
+    if sys.stdout is None:
+        print("Error: stdout is closed. To discard it, send it to /dev/null.", file=sys.stderr)
+        sys.exit(2)
     named = [word for word in sys.argv[1:] if not word.startswith("-")][:1]
     try:
         build_app(load=named)(prog_name="outlast")

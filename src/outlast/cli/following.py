@@ -74,6 +74,8 @@ def _cancel_on_interrupt(session: Session, turn: Turn) -> None:
 def _report_cancel(session: Session, response: Response) -> None:
     if response.status == "cancelled":
         say(f"{response.id}: cancelled")
+    elif response.status == "failed" and response.outlast and not response.resumable:
+        say(f"{response.id} had already failed. It can no longer be retried.")
     elif response.ended:
         say(f"{response.id} had already ended: {response.status}.")
     else:

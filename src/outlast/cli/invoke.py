@@ -1,6 +1,8 @@
 """`outlast invoke`: send a message, or pick up the saved turn."""
 
+import fcntl
 import os
+import termios
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
@@ -99,6 +101,8 @@ def invoke(
                 background=resumable,
                 if_busy="steer" if steer else "queue" if queue else None,
             )
+        except Busy as error:
+            _refuse_busy(session, error, agent, conversation)
         except ClientError as error:
             _refuse(session, error, agent, continuing=not (new or conversation))
         except KeyboardInterrupt:
@@ -146,15 +150,36 @@ def _leave(session: Session, turn: Turn) -> NoReturn:
     raise typer.Exit
 
 
-def _refuse(session: Session, error: ClientError, agent: str | None, continuing: bool) -> NoReturn:
+def _refuse_busy(
+    session: Session, error: Busy, agent: str | None, conversation: str | None
+) -> NoReturn:
     invoke = ("invoke", agent) if agent else ("invoke",)
-    if isinstance(error, Busy):
-        fail(
-            f"{error}\n"
-            f"To follow it: {session.command(*invoke, '--resume')}\n"
-            f"To stop it: {session.command(*invoke, '--cancel')}\n"
-            "Or send the message again with --steer, --queue or --new."
-        )
+    follow, stop = (*invoke, "--resume"), (*invoke, "--cancel")
+    if other := _other_running_turn(session, agent, conversation):
+        follow, stop = ("responses", "follow", other), ("responses", "cancel", other)
+    fail(
+        f"{error}\n"
+        f"To follow it: {session.command(*follow)}\n"
+        f"To stop it: {session.command(*stop)}\n"
+        "Or send the message again with --steer, --queue or --new."
+    )
+
+
+def _other_running_turn(
+    session: Session, agent: str | None, conversation: str | None
+) -> str | None:
+    """The turn that is in the way, where that is not the saved one."""
+    client = session.client
+    with suppress(ClientError):
+        if conversation is None and (saved := client.show(client.saved_id(agent))).ended:
+            conversation = saved.conversation_id
+        if conversation:
+            running = client.list(conversation=conversation, status="in_progress").data
+            return running[0].id if running else None
+    return None
+
+
+def _refuse(session: Session, error: ClientError, agent: str | None, continuing: bool) -> NoReturn:
     if isinstance(error, StateError):
         fail(f"{error} Nothing was sent. OUTLAST_HOME names the folder for the saved state.")
     if isinstance(error, HTTPError) and error.status in (400, 404) and continuing:
@@ -181,6 +206,8 @@ def _agent_and_message(
         agent, message = first, _read(None) or first
     else:
         agent, message = None, first
+    if message in (first, second) and _stdin_has_input():
+        say("The message is an argument, so stdin is not sent. To send stdin, give - instead.")
     if not message.strip():
         fail("The message is empty. Give it as an argument, on stdin, or with --file.")
     return agent or None, message
@@ -189,6 +216,13 @@ def _agent_and_message(
 def _stdin_is_redirected() -> bool:
     stdin = Path("/dev/stdin")
     return stdin.is_fifo() or stdin.is_file()
+
+
+def _stdin_has_input() -> bool:
+    """Without reading or waiting: stdin may belong to a loop around this command."""
+    with suppress(OSError):
+        return _stdin_is_redirected() and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
 
 
 def _is_agent(session: Session, word: str) -> bool:

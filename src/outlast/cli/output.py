@@ -1,6 +1,7 @@
 """How every command speaks: results on stdout, all else on stderr, no escapes on a terminal."""
 
 import json
+import os
 import re
 import sys
 from enum import IntEnum
@@ -41,8 +42,14 @@ def write(text: str) -> None:
     """Put a result on stdout at once. A file or pipe gets it unchanged."""
     if sys.stdout.isatty():
         text = printable(text)
-    sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
-    sys.stdout.buffer.flush()
+    try:
+        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "backslashreplace"))
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:
+        raise  # the reader has had enough, and Typer exits quietly
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        fail(f"Could not write to stdout: {error.strerror}.", ExitCode.FAILED)
 
 
 def write_json(value: object) -> None:

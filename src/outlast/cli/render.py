@@ -59,9 +59,17 @@ def as_json(response: Response, streamed: str = "") -> dict[str, object]:
 
 
 def summary(response: Response) -> str:
-    details = response.incomplete_details
-    reason = response.error or (details.reason if details else None)
+    reason = _reason(response)
     return one_line(f"{response.id}: {response.status}" + (f" ({reason})" if reason else ""))
+
+
+def _reason(response: Response) -> object:
+    """The standard fields hold only the nearest code or reason that SDKs know."""
+    notes, details = response.outlast, response.incomplete_details
+    if error := response.error:
+        exact = notes.errors[::-1] if notes else ()
+        return next((each for each in exact if each.message == error.message), error)
+    return (notes and notes.incomplete_reason) or (details and details.reason)
 
 
 def suggest_next(session: Session, response: Response) -> None:

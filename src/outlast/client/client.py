@@ -116,8 +116,11 @@ class Client:
         """Reopen a turn that failed resumably. Following it gives the whole answer."""
         response = self._command("retry", turn_id, _given(attempt=attempt, resolution=resolution))
         self._note_status(response)
-        notes = response.outlast
-        place = Place(errors=len(notes.errors), attempt=notes.attempt) if notes else Place()
+        place = Place()
+        if notes := response.outlast:
+            # Reported again, the calls of earlier attempts would seem to have run again.
+            earlier = tuple(item.id or "" for item in response.output or () if item.ended)
+            place = Place(calls=earlier, errors=len(notes.errors), attempt=notes.attempt)
         return Turn(self._transport, response, self._state_of(turn_id), place)
 
     def decide(

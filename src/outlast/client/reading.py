@@ -90,7 +90,7 @@ def _read_output(place: Place, response: Response, event_type: str) -> Step:
         text = item.answer
         place, new_text = _show(place, index, text[skip:])
         skip = max(0, skip - len(text))
-        done = item.status in ("completed", "failed", "incomplete") or response.ended
+        done = item.ended or response.ended
         place, new_call = _finished(place, item) if done else (place, [])
         updates += new_text + new_call
     return replace(place, ahead=0 if in_stream else max(0, len(answer) - streamed)), updates
@@ -149,9 +149,16 @@ def _finished(place: Place, item: Item) -> Step:
         item.name or item.type,
         as_text(item.arguments),
         "failed" if item.error or item.status in ("failed", "incomplete") else "completed",
-        as_text(item.error or item.output),
+        as_text(_words(item.error) or item.output),
     )
     return replace(place, calls=(*place.calls, item.id or "")), [call]
+
+
+def _words(error: object) -> object:
+    match error:
+        case {"content": words} | {"message": words} if words:
+            return words
+    return error
 
 
 def _is_unreported_call(place: Place, item: Item) -> bool:

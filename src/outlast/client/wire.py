@@ -34,6 +34,10 @@ class Item(Struct):
     outlast: ItemNotes | None = None
 
     @property
+    def ended(self) -> bool:
+        return self.status in ENDINGS
+
+    @property
     def answer(self) -> str:
         if self.type != "message" or (self.outlast and self.outlast.superseded):
             return ""
@@ -71,6 +75,7 @@ class Notes(Struct):
     errors: list[Error] = []
     waiting: Waiting | None = None
     unknown_calls: list[UnknownCall] = []
+    incomplete_reason: str | None = None
 
 
 class Conversation(Struct):
