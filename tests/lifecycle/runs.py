@@ -5,6 +5,7 @@ the remains of a run that crashed, and still has the configuration that is neede
 """
 
 import fcntl
+import json
 import os
 import secrets
 import shutil
@@ -62,7 +63,7 @@ class Run:
         self.project = folder / "my agent"
         self.logs = logs / self.name
         self.outlast = list(outlast)
-        self._known = set()
+        self._known, self._engines = set(), set()
         inherited = (name for name in os.environ if name.startswith("OUTLAST_"))
         self.env = {name: "" for name in inherited if name not in KEPT_VARIABLES}
         self.env["OUTLAST_HOME"] = str(folder / "home")
@@ -96,14 +97,21 @@ class Run:
     def leftovers(self, timeout_s=60):
         found = [f"process {process.pid}" for process in self.processes()]
         deadline = time.monotonic() + timeout_s
-        for engine in filter(shutil.which, _LISTINGS):
-            for listing in _LISTINGS[engine]:  # an engine without its daemon lists nothing
+        for engine in self._note_engines():
+            for listing in _LISTINGS[engine]:
                 left_s = deadline - time.monotonic()
-                listed = subprocess.run([engine, *listing], capture_output=True, timeout=left_s)
-                found += [
-                    f"{engine}: {n}" for n in listed.stdout.decode().split() if self.name in n
-                ]
+                listed = subprocess.check_output([engine, *listing], text=True, timeout=left_s)
+                found += [f"{engine}: {n}" for n in listed.split() if self.name in n]
         return found + [f"folder {path}" for path in self.project.glob(".outlast")]
+
+    def _note_engines(self):
+        """Those that the run has used. They are noted, since `down` takes the record with it."""
+        for record in self.project.glob(".outlast/envs/*/state.json"):
+            for release in json.loads(record.read_text())["releases"].values():
+                if release["engine"]:
+                    (self.folder / f"used-{release['engine']}").touch()
+        self._engines |= {name for name in _LISTINGS if (self.folder / f"used-{name}").exists()}
+        return sorted(self._engines)
 
     def keep_logs(self, timeout_s):
         """The deployment's own, which `down` removes."""
@@ -118,6 +126,7 @@ class Run:
         deadline = time.monotonic() + timeout_s
         problems = []
         self.processes()
+        self._note_engines()
         try:
             # Without a manifest, the command would look for a project further up.
             if (self.project / "outlast.toml").exists():
@@ -129,6 +138,8 @@ class Run:
             problems += [f"Left: {it}" for it in self.leftovers(deadline - time.monotonic())]
         except subprocess.TimeoutExpired:
             problems.append(f"It did not end within {timeout_s} s.")
+        except subprocess.CalledProcessError as error:
+            problems.append(f"What is left cannot be listed: {error}")
         if problems:
             heading = f"The teardown of {self.folder} failed. `make sweep` tries again."
             raise TeardownFailed("\n".join([heading, *problems]))

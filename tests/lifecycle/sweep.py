@@ -20,8 +20,8 @@ def sweep(logs=LOGS):
             try:
                 Run(folder, logs).tear_down()
                 print(f"Purged {folder}.")
-            except (TeardownFailed, OSError) as error:
-                print(error, file=sys.stderr)
+            except (TeardownFailed, OSError, ValueError) as error:
+                print(f"Could not purge {folder}. {error}", file=sys.stderr)
                 failures += 1
     print(f"{failures} could not be purged." if failures else "No crashed run is left.")
     return failures
