@@ -49,8 +49,12 @@ def outlast(server, tmp_path):
 
 
 def test_the_answer_goes_to_stdout_and_tool_activity_to_stderr(server, outlast):
-    tool = [event(1, "output_item.added", item=CALL), event(2, "output_item.done", item=DONE)]
-    server.on(CREATE, [created(), *tool, delta(3, "Yes."), status(4, "completed", DONE, "Yes.")])
+    tool = [
+        event(1, "output_item.added", item=CALL | {"arguments": ""}),
+        event(2, "mcp_call_arguments.done", name="look_up", arguments=CALL["arguments"]),
+        event(3, "output_item.done", item=DONE),
+    ]
+    server.on(CREATE, [created(), *tool, delta(4, "Yes."), status(5, "completed", DONE, "Yes.")])
     result = outlast("invoke", "shop", "Shipped?")
     assert (result.returncode, result.stdout) == (0, "Yes.\n")
     assert result.stderr == '> look_up {"order": 17}\n< look_up completed: shipped\n'

@@ -53,6 +53,9 @@ def read(place: Place, event: Event, now_ms: float) -> Step:
             return _show(place, event.output_index, event.delta[passed:])
         case "response.output_item.added" if event.item:
             return place, _begun(place, event.item)
+        case "response.mcp_call_arguments.done" | "response.function_call_arguments.done":
+            if (event.item_id or "") not in place.calls:
+                return place, [ToolCall(event.name or "tool", as_text(event.arguments), "started")]
         case "response.output_item.done" if event.item:
             return _finished(place, event.item)
         case "response.refusal.done":
@@ -137,7 +140,7 @@ def _read_notes(place: Place, response: Response, now_ms: float) -> Step:
 def _begun(place: Place, item: Item) -> list[Update]:
     if item.type == "reasoning":
         return [Notice("reasoning", "Thinking...")]
-    if not _is_unreported_call(place, item):
+    if item.arguments == "" or not _is_unreported_call(place, item):  # arguments may follow
         return []
     return [ToolCall(item.name or item.type, as_text(item.arguments), "started")]
 

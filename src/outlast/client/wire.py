@@ -135,6 +135,9 @@ class Event(Struct):
     item: Item | None = None
     output_index: int | None = None
     delta: Any = None
+    item_id: str | None = None
+    name: str | None = None
+    arguments: Any = None
     refusal: str | None = None
     message: str | None = None
     error: Error | str | None = None
