@@ -22,7 +22,9 @@ async def test_a_lineage_crosses_conversations_and_hidden_or_empty_turns(store):
     await add_ended(store, "sibling", parent_id="a")
     await add_ended(store, "b", "branch", parent_id="empty")
     assert await store.lineage("b") == [[b"a"], [], [b"b"]]
-    assert await store.lineage("unknown") == []
+    assert [length for _, length in await store.ancestry("b")] == [1, 0, 1]
+    assert (await store.ancestry("b"))[::2] == [("a", 1), ("b", 1)]
+    assert await store.lineage("unknown") == await store.ancestry("unknown") == []
 
 
 async def test_turns_are_listed_bytewise_in_pages_and_by_filter(store):

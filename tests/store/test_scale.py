@@ -39,7 +39,7 @@ async def use_everything(store):
     await store.claim_jobs(["shop"], 5, 0)
     await store.postpone_jobs(["j"], 0)
     await store.turn("t"), await store.events("t"), await store.lengths(["t"])
-    await store.lineage("old-1"), await store.reservation("r")
+    await store.lineage("old-1"), await store.ancestry("old-1"), await store.reservation("r")
     await store.undelivered("same", 10**9)
     for page in (
         Page(limit=5),

@@ -15,6 +15,7 @@ from outlast.core.state import Turn
 from outlast.runtime.committer import Committer
 from outlast.runtime.environment import Environment
 from outlast.runtime.feeds import Feeds
+from outlast.runtime.pasts import Pasts
 from outlast.store import Append, Change, Reservation, TurnRecord, TurnUpdate
 
 UNSTORED_LIFETIME_MS = 600_000
@@ -26,6 +27,7 @@ class Ledger:
         self._store = env.store
         self.committer = Committer(env.store, env.observer)
         self.feeds = Feeds(env.store)
+        self.pasts = Pasts(env.store)
         self.observer = env.observer
         self.listeners: list[Callable[[Change], None]] = []
 

@@ -6,11 +6,11 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, TypeVar, assert_never
 
-from outlast.agent import Tool, TurnContext, call_user_code
-from outlast.core import actions, codec, commands
+from outlast.agent import Tool, TurnContext
+from outlast.agent.user_code import call_user_code
+from outlast.core import actions, commands
 from outlast.core.decide import decide
 from outlast.core.events import Claimed, Instructed, ModelCalled, Released, ToolStarted
-from outlast.core.fold import fold
 from outlast.core.history import Past
 from outlast.core.records import Conversation
 from outlast.core.request import model_request
@@ -78,8 +78,8 @@ class Worker:
         if self._turn.attempt.crashes:
             await self._journal.flush()  # or a turn that kills its host would never be counted
         if parent_id:
-            for rows in await self._patiently(self._env.store.lineage, parent_id):
-                self._past.add(fold(map(codec.decode, rows)))
+            pasts = self._ledger.pasts
+            self._past = await self._patiently(pasts.after, parent_id, self.conversation.id)
         while self._turn.worker:
             self._journal.check()
             self._journal.append(self.tool_runs.collect())

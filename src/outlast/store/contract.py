@@ -190,6 +190,9 @@ class Store(Protocol):
     async def lineage(self, turn_id: str) -> list[list[bytes]]:
         """The logs of a turn's ancestors and of the turn itself, oldest first, hidden or not."""
 
+    async def ancestry(self, turn_id: str) -> list[tuple[str, int]]:
+        """The id and length of each log that `lineage` would give."""
+
     async def turns(
         self,
         page: Page,

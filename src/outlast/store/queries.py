@@ -20,6 +20,12 @@ PHASES = get_args(Phase)
 ALL = 2**62
 
 LENGTH = "coalesce((SELECT max(position) + 1 FROM events WHERE turn = turns.number), 0)"
+LINE = """WITH RECURSIVE line (number, id, parent_id, depth) AS (
+    SELECT number, id, parent_id, 0 FROM turns WHERE id = $1
+    UNION ALL
+    SELECT turns.number, turns.id, turns.parent_id, depth + 1
+    FROM line JOIN turns ON turns.id = line.parent_id
+)"""
 
 
 class Queries(ABC):
@@ -62,13 +68,7 @@ class Queries(ABC):
 
     async def lineage(self, turn_id: str) -> list[list[bytes]]:
         found = await self._read(
-            """WITH RECURSIVE line (number, parent_id, depth) AS (
-                SELECT number, parent_id, 0 FROM turns WHERE id = $1
-                UNION ALL
-                SELECT turns.number, turns.parent_id, depth + 1
-                FROM line JOIN turns ON turns.id = line.parent_id
-            )
-            SELECT depth, body FROM line LEFT JOIN events ON turn = line.number
+            f"""{LINE} SELECT depth, body FROM line LEFT JOIN events ON turn = line.number
             ORDER BY depth DESC, position""",
             turn_id,
         )
@@ -78,6 +78,14 @@ class Queries(ABC):
             if body is not None:
                 log.append(body)
         return list(logs.values())
+
+    async def ancestry(self, turn_id: str) -> list[tuple[str, int]]:
+        found = await self._read(
+            f"""{LINE} SELECT id, (SELECT max(position) + 1 FROM events WHERE turn = line.number)
+            FROM line ORDER BY depth DESC""",
+            turn_id,
+        )
+        return [(unescape(each), length or 0) for each, length in found]
 
     async def turns(
         self,

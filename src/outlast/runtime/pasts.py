@@ -1,0 +1,67 @@
+"""Folds what a turn takes over from its ancestors. Long conversations are not folded anew."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+
+from outlast.core import codec
+from outlast.core.fold import fold
+from outlast.core.history import Past
+from outlast.store import Store
+
+# In bytes of log, which are usually many times those of the messages that are kept.
+WORTH_KEEPING_BYTES = 32 * 2**10
+MAX_KEPT_BYTES = 64 * 2**20
+EVENTS_BETWEEN_PAUSES = 5000
+
+
+@dataclass(slots=True)
+class _Folded:
+    past: Past = field(default_factory=Past)
+    ancestry: list[tuple[str, int]] = field(default_factory=list)
+    log_bytes: int = 0
+
+
+class Pasts:
+    """Logs only grow, so a fold is good for as long as each of its logs has the same length."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._kept: dict[str, _Folded] = {}  # by conversation, the least recently used first
+        self._kept_bytes = 0
+
+    async def after(self, parent_id: str, conversation_id: str) -> Past:
+        folded, logs = await self._read(parent_id, self._take(conversation_id))
+        events = 0
+        for rows in logs:
+            turn = fold(map(codec.decode, rows))
+            folded.past.add(turn)
+            folded.ancestry.append((turn.id, len(rows)))
+            folded.log_bytes += sum(map(len, rows))
+            if (events := events + len(rows)) > EVENTS_BETWEEN_PAUSES:
+                events = 0
+                await asyncio.sleep(0)  # for the other turns
+        self._keep(conversation_id, folded)
+        return replace(folded.past, messages=list(folded.past.messages))
+
+    async def _read(
+        self, parent_id: str, kept: _Folded | None
+    ) -> tuple[_Folded, list[list[bytes]]]:
+        """A fold to start from, and the logs that it lacks."""
+        if kept:
+            ancestry, known = await self._store.ancestry(parent_id), len(kept.ancestry)
+            if ancestry[:known] == kept.ancestry:
+                return kept, [await self._store.events(turn_id) for turn_id, _ in ancestry[known:]]
+        return _Folded(), await self._store.lineage(parent_id)
+
+    def _take(self, conversation_id: str) -> _Folded | None:
+        if folded := self._kept.pop(conversation_id, None):
+            self._kept_bytes -= folded.log_bytes
+        return folded
+
+    def _keep(self, conversation_id: str, folded: _Folded) -> None:
+        self._take(conversation_id)  # a worker that has lost its lease may have left one
+        if WORTH_KEEPING_BYTES <= folded.log_bytes <= MAX_KEPT_BYTES:
+            self._kept[conversation_id] = folded
+            self._kept_bytes += folded.log_bytes
+            while self._kept_bytes > MAX_KEPT_BYTES:
+                self._take(next(iter(self._kept)))
