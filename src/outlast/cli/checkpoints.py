@@ -8,7 +8,7 @@ from typing import Annotated, Any, TypeVar
 import msgspec
 import typer
 
-from outlast.cli.endpoint import ApiKeyOption, EndpointOption, LocalOption, resolve
+from outlast.cli.endpoint import ApiKeyOption, EndpointOption, EnvOption, LocalOption, resolve
 from outlast.cli.output import fail, say, write, write_json
 from outlast.cli.responses import AgentOption, IdArgument
 from outlast.cli.session import JsonOption, Session, connect
@@ -53,11 +53,12 @@ def list_checkpoints(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """List the checkpoints of a turn's conversation, the oldest first."""
     if turn_id is not None and conversation is not None:
         fail("Give a turn's ID or --conversation, not both.")
-    with _connect(endpoint, api_key, local, json) as (session, host):
+    with _connect(endpoint, api_key, local, env, json) as (session, host):
         if conversation is None:
             turn_id = _chosen(session, turn_id, agent)
             conversation = session.client.show(turn_id).conversation_id
@@ -82,9 +83,10 @@ def diff(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Print what a turn changed, as a patch."""
-    with _connect(endpoint, api_key, local, json) as (session, host):
+    with _connect(endpoint, api_key, local, env, json) as (session, host):
         turn_id = _chosen(session, turn_id, agent)
         path = ("responses", turn_id, "checkpoint")
         reply = host.send(f"get the checkpoint of {turn_id}", "GET", *path).json()
@@ -105,9 +107,10 @@ def restore(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Put the workspace back as a turn left it. Later checkpoints and the messages stay."""
-    with _connect(endpoint, api_key, local, json) as (session, host):
+    with _connect(endpoint, api_key, local, env, json) as (session, host):
         turn_id = _chosen(session, turn_id, agent)
         path = ("responses", turn_id, "checkpoint", "restore")
         doing = f"restore the checkpoint of {turn_id}"
@@ -119,11 +122,11 @@ def restore(
 
 @contextmanager
 def _connect(
-    url: str | None, api_key: str | None, local: bool, as_json: bool
+    url: str | None, api_key: str | None, local: bool, env: str | None, as_json: bool
 ) -> Iterator[tuple[Session, Transport]]:
     """These routes are Outlast's own, so the Responses client has no methods for them."""
-    with connect(url, api_key, local, as_json) as session:
-        server = resolve(url, api_key, local)
+    with connect(url, api_key, local, env, as_json) as session:
+        server = resolve(url, api_key, local, env)
         yield session, Transport(server.url, server.api_key)
 
 

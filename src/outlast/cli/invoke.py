@@ -10,7 +10,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from outlast.cli import following, invocations
-from outlast.cli.endpoint import ApiKeyOption, EndpointOption, LocalOption
+from outlast.cli.endpoint import ApiKeyOption, EndpointOption, EnvOption, LocalOption
 from outlast.cli.output import ExitCode, fail, say, write, write_json
 from outlast.cli.render import as_json, summary
 from outlast.cli.session import JsonOption, Protocol, ProtocolOption, Session, connect
@@ -62,6 +62,7 @@ def invoke(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Send a message to an agent, in the saved conversation, and stream the answer.
 
@@ -84,7 +85,7 @@ def invoke(
     )
     if conversation == "":
         fail("--conversation is empty. Give an id, or leave it out.")
-    with connect(endpoint, api_key, local, json) as session:
+    with connect(endpoint, api_key, local, env, json) as session:
         if resume or cancel:
             if second is not None:
                 fail("--resume and --cancel take no message, only the agent's name.")

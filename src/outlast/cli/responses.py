@@ -6,7 +6,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from outlast.cli import following, invocations
-from outlast.cli.endpoint import ApiKeyOption, EndpointOption, LocalOption
+from outlast.cli.endpoint import ApiKeyOption, EndpointOption, EnvOption, LocalOption
 from outlast.cli.output import fail, say, write, write_json
 from outlast.cli.render import as_json, one_line, suggest_next, summary
 from outlast.cli.session import JsonOption, Protocol, ProtocolOption, Session, connect
@@ -39,9 +39,10 @@ def list_turns(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """List turns, the newest first."""
-    with connect(endpoint, api_key, local, json) as session:
+    with connect(endpoint, api_key, local, env, json) as session:
         page = session.client.list(
             limit=limit, after=after, conversation=conversation, status=status
         )
@@ -64,9 +65,10 @@ def show(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Print a turn's status and its answer so far."""
-    with connect(endpoint, api_key, local, json) as session:
+    with connect(endpoint, api_key, local, env, json) as session:
         turn_id = _chosen(session, turn_id, agent, protocol)
         if protocol is Protocol.INVOCATIONS:
             invocations.show(session, turn_id)
@@ -89,9 +91,10 @@ def follow(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Replay a turn from its start and follow it to its end."""
-    with connect(endpoint, api_key, local, json) as session:
+    with connect(endpoint, api_key, local, env, json) as session:
         following.attend(session, session.client.turn(_chosen(session, turn_id, agent)), asks=False)
 
 
@@ -104,9 +107,10 @@ def cancel(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Stop a turn. Its conversation stays usable."""
-    with connect(endpoint, api_key, local, json) as session:
+    with connect(endpoint, api_key, local, env, json) as session:
         turn_id = _chosen(session, turn_id, agent, protocol)
         if protocol is Protocol.INVOCATIONS:
             invocations.cancel(session, turn_id)
@@ -137,6 +141,7 @@ def retry(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Reopen a turn that failed resumably, and follow it.
 
@@ -149,7 +154,7 @@ def retry(
         resolution = {"result": result}
     if call:
         resolution = {"calls": dict(map(_call_resolution, call))}
-    with connect(endpoint, api_key, local, json) as session:
+    with connect(endpoint, api_key, local, env, json) as session:
         turn_id = _chosen(session, turn_id, agent)
         turn = session.client.retry(turn_id, attempt=attempt, resolution=resolution)
         following.attend(session, turn)
@@ -168,9 +173,10 @@ def approve(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Approve a turn's tool calls, and follow the next turn."""
-    with connect(endpoint, api_key, local, json) as session:
+    with connect(endpoint, api_key, local, env, json) as session:
         _decide(session, _chosen(session, turn_id, agent), only or None, reason)
 
 
@@ -183,9 +189,10 @@ def deny(
     endpoint: EndpointOption = None,
     api_key: ApiKeyOption = None,
     local: LocalOption = False,
+    env: EnvOption = None,
 ) -> None:
     """Deny a turn's tool calls, and follow the next turn."""
-    with connect(endpoint, api_key, local, json) as session:
+    with connect(endpoint, api_key, local, env, json) as session:
         _decide(session, _chosen(session, turn_id, agent), [], reason)
 
 

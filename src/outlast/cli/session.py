@@ -49,9 +49,12 @@ def home() -> Path:
 
 
 @contextmanager
-def connect(url: str | None, api_key: str | None, local: bool, as_json: bool) -> Iterator[Session]:
-    server = endpoint.resolve(url, api_key, local)
-    flags = ("--endpoint", server.url) if url else ("--local",) if local else ()
+def connect(
+    url: str | None, api_key: str | None, local: bool, env: str | None, as_json: bool
+) -> Iterator[Session]:
+    server = endpoint.resolve(url, api_key, local, env)
+    flags: tuple[str, ...] = ("--endpoint", server.url) if url else ("--local",) if local else ()
+    flags += ("--env", env) if env else ()
     try:
         client = Client(
             server.url,
