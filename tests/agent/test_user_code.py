@@ -6,7 +6,7 @@ import threading
 
 import pytest
 
-from outlast.agent import call_user_code
+from outlast.agent.user_code import call_user_code
 
 
 async def test_a_thousand_blocked_calls_do_not_hold_up_the_next():
@@ -24,7 +24,7 @@ async def test_a_thousand_blocked_calls_do_not_hold_up_the_next():
 def test_a_blocked_call_does_not_keep_the_process_alive():
     program = """
 import asyncio, threading
-from outlast.agent import call_user_code
+from outlast.agent.user_code import call_user_code
 async def main():
     task = asyncio.create_task(call_user_code(threading.Event().wait))
     await asyncio.sleep(0)

@@ -6,7 +6,8 @@ import logging
 from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 
-from outlast.agent import TurnEnd, call_user_code
+from outlast.agent import TurnEnd
+from outlast.agent.user_code import call_user_code
 from outlast.core import commands
 from outlast.core.records import Job
 from outlast.core.refusals import Refusal

@@ -10,7 +10,7 @@ from starlette.requests import HTTPConnection
 from starlette.routing import BaseRoute, Match
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from outlast.agent import call_user_code
+from outlast.agent.user_code import call_user_code
 from outlast.core.callers import OPERATOR, Caller
 from outlast.server.denials import Denied, Reply
 from outlast.server.keyring import NO_KEYS, Keyring
