@@ -66,3 +66,9 @@ def test_a_huge_result_is_shortened_before_any_exchange_is_dropped():
     rig.next()
     assert rig.history()[1] == "user: q0"
     assert len(rig.request().messages[-1].output) == 20_000
+
+
+def test_a_request_can_forbid_trimming():
+    rig = Rig(past=exchanges(4), options=ev.Options(trim=False))
+    rig.model(error=OVERFLOW)
+    assert (rig.ending().failure.code, rig.turn.trimmed) == ("context_overflow", None)

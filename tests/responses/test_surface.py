@@ -99,7 +99,7 @@ async def test_what_sdks_send_by_default_is_accepted(serve):
     api = await serve(["Hello."])
     defaults = {"include": [], "tools": [], "max_tool_calls": None, "service_tier": "auto"}
     reply = await api.post("/responses", {"input": "Hi", "truncation": "disabled"} | defaults)
-    assert (reply.json["status"], reply.json["truncation"]) == ("completed", "auto")
+    assert (reply.json["status"], reply.json["truncation"]) == ("completed", "disabled")
 
 
 async def test_a_body_that_is_not_json_or_too_deep_is_refused(serve):

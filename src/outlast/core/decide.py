@@ -129,7 +129,7 @@ def _after_fault(turn: Turn, fault: ModelFailed, at: Situation) -> Action:
     longest_wait_ms = limits.max_wait_s * 1000
     asked_ms = fault.retry_after_ms or 0
     why = ""
-    if fault.failure.code == CONTEXT_OVERFLOW:
+    if fault.failure.code == CONTEXT_OVERFLOW and turn.created.options.trim:
         if trimmed := history.trim(at.past, turn, at.now):
             return Record((trimmed,))
         why = "Nothing more can be left out of the history."

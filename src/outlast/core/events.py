@@ -31,6 +31,7 @@ class Options(Value, kw_only=True):
     client_tools: tuple[ToolSpec, ...] = ()
     max_tokens: int | None = None  # can only lower the agent's budget
     store: bool = True
+    trim: bool = True  # a history that overflows the context window may be shortened
     metadata: dict[str, str] = {}  # noqa: RUF012 - msgspec copies it
     protocol: dict[str, Any] = {}  # noqa: RUF012 - what a protocol must remember, under its name
 

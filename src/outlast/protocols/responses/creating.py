@@ -74,6 +74,7 @@ def _options(body: CreateResponse) -> Options:
         ),
         max_tokens=body.token_budget,
         store=body.store,
+        trim=body.truncation == "auto",
         metadata=body.metadata,
         protocol={PROTOCOL: remembered} if remembered else {},
     )

@@ -110,7 +110,7 @@ def _request_json(created: Created) -> Json:
         "max_output_tokens": settings.max_output_tokens,
         "max_tool_calls": None,
         "top_logprobs": 0,
-        "truncation": "auto",
+        "truncation": "auto" if options.trim else "disabled",
         "service_tier": "default",
         "user": remembered.get("user"),
         "safety_identifier": remembered.get("safety_identifier"),
