@@ -2,6 +2,8 @@
 
 import logging
 import os
+import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -124,7 +126,11 @@ def _announce(host: "Host", url: str) -> None:
     if not postgres_url(database := host.settings.database):
         log.info("Turns are kept in %s", sqlite_path(database).absolute())
     where = "--local" if url == "http://127.0.0.1:8088" else f"--endpoint {url}/v1"
-    log.info('Try: outlast invoke %s %s "Hello"', where, names[0])
+    command = "outlast" if shutil.which("outlast") else f"{shlex.quote(sys.executable)} -m outlast"
+    for agent in host.agents.values():
+        if agent.description:
+            log.info("%s: %s", agent.name, agent.description)
+    log.info('Try: %s invoke %s %s "Hello"', command, where, names[0])
     log.info("Or chat at %s/", url)
     if host.settings.open:
         open_page(f"{url}/")

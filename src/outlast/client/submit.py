@@ -66,16 +66,18 @@ def _is_outlast(transport: Transport) -> bool | None:
 
 
 def _post(transport: Transport, body: dict[str, Any], key: str) -> Accepted:
-    events = transport.send(
+    reply = transport.send(
         "create a response",
         "POST",
         "responses",
         body=body,
         headers={"Accept": "text/event-stream", "Idempotency-Key": key},
         timeout_s=SILENCE_TIMEOUT_S,
-    ).events()
+    )
+    events = reply.events()
     for event in events:
         if response := event.response:
+            reply.doing = f"Could not follow {response.id} at {transport.endpoint}"
             # The cursor may pass the acknowledgement only if that holds nothing to show.
             cursor = None
             if not response.output:

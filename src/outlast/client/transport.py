@@ -33,7 +33,7 @@ class Reply:
 
     def __init__(self, body: HTTPResponse, doing: str) -> None:
         self._body = body
-        self._doing = doing
+        self.doing = doing
         self.status = body.status
         self.headers = body.headers
 
@@ -81,16 +81,16 @@ class Reply:
             with self._body:
                 yield
         except (OSError, HTTPException) as error:
-            raise Unreachable(f"{self._doing}: {_describe(error)}.") from None
+            raise Unreachable(f"{self.doing}: {_describe(error)}.") from None
 
     def _decode(self, data: bytes | str, what: str) -> Any:
         try:
             return msgspec.json.decode(data)
         except (ValueError, RecursionError) as error:
-            raise ProtocolError(f"{self._doing}: malformed {what} ({error}).") from None
+            raise ProtocolError(f"{self.doing}: malformed {what} ({error}).") from None
 
     def _oversized(self, what: str) -> ProtocolError:
-        return ProtocolError(f"{self._doing}: one {what} is over the limit of {LIMIT_MIB} MiB.")
+        return ProtocolError(f"{self.doing}: one {what} is over the limit of {LIMIT_MIB} MiB.")
 
 
 class Transport:

@@ -1,5 +1,6 @@
 """The child process of a local model: reads orders on stdin, reports one line, then serves."""
 
+import importlib
 import json
 import mmap
 import os
@@ -25,6 +26,7 @@ def main() -> None:
     pipe = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     try:
+        importlib.import_module("xllamacpp")  # a missing system library shows before the download
         weights = locate(orders["source"])
         knows_tools = "tools" in _chat_template(weights)
         server = _serve(weights, orders)
