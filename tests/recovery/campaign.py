@@ -17,12 +17,13 @@ from pathlib import Path
 
 import aiohttp
 
-from outlast.testing import Call, Gate, HostProcess, ScriptedProvider
+from outlast.testing import Call, Gate, HostProcess, ScriptedProvider, until
 from tests.postgres import Cluster
 from tests.recovery.conftest import BANK
 
 TOOLS = ("pay", "mail", "look")
 WORDS = 12
+EVENTS_PER_CLIENT = 40  # at most, between faults: about one turn's worth
 FINISH_S = 150  # for the turns that are under way when the faults stop
 
 
@@ -51,15 +52,20 @@ class Campaign:
         self.client_rng = random.Random(seed + 1)
         self.tally = Counter()
         self.turns = {}  # ticket -> the events that its client was sent
+        self.received = 0
         self.faults_are_over = False
 
-    async def inject(self, count):
+    async def inject(self, count, clients):
         kinds = [self.kill]
         if self.cluster:
             kinds += [self.freeze, self.roll, self.restart_database]
         while count > 0:
             for fault in self.rng.sample(kinds, len(kinds))[:count]:
-                await asyncio.sleep(self.rng.uniform(0, 2 if self.cluster else 0.6))
+                # Counting events rather than time spreads faults over turns on any machine.
+                goal = self.received + self.rng.randrange(EVENTS_PER_CLIENT * clients)
+                await until(
+                    lambda goal=goal: self.received >= goal, "turns to go on", timeout_s=120
+                )
                 await fault(self.rng.choice(self.hosts))
                 self.tally[fault.__name__] += 1
                 count -= 1
@@ -119,6 +125,7 @@ class Campaign:
                         return
                     assert event["sequence_number"] == len(seen), (event, len(seen))
                     seen.append(event)
+                    self.received += 1
 
     async def check(self, effects):
         runs = Counter((tool, ticket) for tool, ticket, _ in map(str.split, effects))
@@ -156,7 +163,7 @@ async def run(folder, *, seed, faults, clients, replicas=1, cluster=None):
             async with asyncio.timeout(None) as deadline, asyncio.TaskGroup() as group:
                 for _ in range(clients):
                     group.create_task(campaign.client())
-                await campaign.inject(faults)
+                await campaign.inject(faults, clients)
                 deadline.reschedule(asyncio.get_running_loop().time() + FINISH_S)
             await campaign.check(effects.read_text().splitlines())
     return campaign.tally
