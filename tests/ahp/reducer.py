@@ -113,8 +113,8 @@ def reduce_call(call, name, action):
         if "confirmed" in action:
             become(call, status="running", confirmed=action["confirmed"])
         else:
-            title = action.get("confirmationTitle")
-            become(call, status="pending-confirmation", confirmationTitle=title)
+            question = {name: action.get(name) for name in ("confirmationTitle", "options")}
+            become(call, status="pending-confirmation", **question)
     elif name == "toolCallConfirmed":
         assert call["status"] == "pending-confirmation"
         if action["approved"]:

@@ -30,6 +30,7 @@ async def come_back(chat, host):
     async with connect(host.url, greet=False) as client:
         assert (await client.reconnect(chat.client))["type"] == "snapshot"
         assert client.states.keys() == chat.client.states.keys()
+        await client.until(lambda: client.news)  # the list of sessions is brought up to date too
         yield Chat(client, chat.session)
 
 

@@ -74,6 +74,13 @@ async def test_titles_and_flags_are_stored_and_reach_other_clients(shop):
     assert (await client.sessions())[0]["title"] == "Greeting"
 
 
+async def test_a_client_may_announce_itself_before_it_subscribes(small_shop):
+    chat, other = await small_shop.chat(), await small_shop.client()
+    active = {"clientId": other.id, "tools": []}
+    assert not await other.dispatch(chat.session, "session/activeClientSet", activeClient=active)
+    assert "Subscribe" in await other.dispatch(chat.uri, "chat/turnResume", turnId="t1")
+
+
 async def test_disposing_drops_an_unused_session_and_only_archives_a_history(shop):
     chat = await shop.chat()
     client, spare = chat.client, await chat.client.new_chat()

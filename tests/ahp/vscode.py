@@ -47,8 +47,7 @@ def main(install, folder):
         page = exits.enter_context(window(folder))
         sdk = openai.OpenAI(base_url=host.url, api_key=key)
 
-        page.get_by_role("button", name="Local").first.click()
-        page.locator(".action-widget").get_by_text("shop").first.click()
+        wait_until(lambda: choose_agent(page), "the agent to be offered", timeout_s=180)
         send(page, "Refund order 17")
         chat = page.locator(".interactive-session").first
         expect(chat).to_contain_text("The provider turned the key down.")
@@ -67,6 +66,7 @@ def main(install, folder):
         send(page, "Close my account")
         allow = chat.get_by_role("button", name="Allow").first
         expect(allow).to_be_visible()
+        expect(chat).to_contain_text('"ada"')
         page.screenshot(path=folder / "asking.png")
         allow.click()
         wait_until(lambda: len(provider.requests) == 5, "the approved call to have run")
@@ -76,6 +76,18 @@ def main(install, folder):
         expect(chat).to_contain_text("The account has been closed.")
         expect(chat).to_contain_text("no longer part of its answer")
         assert key not in host.log and "Traceback" not in host.log
+
+
+def choose_agent(page):
+    """The menu does not change while it is open, and may open before the host has answered."""
+    page.get_by_role("button", name="Local").first.click()
+    menu = page.locator(".action-widget").first
+    expect(menu).to_contain_text("Local")
+    if offered := menu.get_by_text("shop").count():
+        menu.get_by_text("shop").first.click()
+    else:
+        page.keyboard.press("Escape")
+    return offered
 
 
 def send(page, text):
@@ -124,7 +136,7 @@ def window(folder):
         page = browser.new_page(viewport={"width": 1280, "height": 900})
         page.set_default_timeout(90_000)
         expect.set_options(timeout=90_000)
-        page.on("console", lambda message: print(message.text[:500]))
+        page.on("console", lambda said: "AgentHost" in said.text and print(said.text[:500]))
         try:
             page.goto(f"http://127.0.0.1:{PORT}/")
             yield page

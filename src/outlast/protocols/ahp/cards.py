@@ -1,5 +1,6 @@
 """The tool calls of one turn in a chat. A closed card cannot reopen, so a rerun gets a new one."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -16,6 +17,12 @@ _PAST_TENSE: dict[Outcome, str] = {
 }
 _INTERRUPTED = "It was interrupted, and may or may not have taken effect."
 
+# Without these VS Code offers to allow the tool for the whole session, which no answer does.
+_OPTIONS = [
+    {"id": "allow", "label": "Allow", "kind": "approve"},
+    {"id": "skip", "label": "Skip", "kind": "deny"},
+]
+
 
 class Cards:
     def __init__(self) -> None:
@@ -27,7 +34,13 @@ class Cards:
     def ask(self, call: ToolCall) -> Iterator[Json]:
         if self.asking is None:
             self.asking = call.id
-            yield from self._add(call, confirmationTitle=f"Run {call.name}?")
+            yield from self._add(
+                call,
+                confirmationTitle="Run this tool?",
+                # VS Code shows the message and not the input, and nobody should approve blind.
+                invocationMessage={"markdown": _fenced(f"{call.name} {call.arguments}")},
+                options=_OPTIONS,
+            )
 
     def confirm(self, answer: Approval) -> Iterator[Json]:
         if self.asking != answer.call_id:
@@ -69,7 +82,7 @@ class Cards:
         for call_id in [each for each in self._open if each != self.asking]:
             yield self._complete(call_id, "unknown", _INTERRUPTED)
 
-    def _add(self, call: ToolCall, **confirmation: str) -> Iterator[Json]:
+    def _add(self, call: ToolCall, **confirmation: object) -> Iterator[Json]:
         self._counts[call.id] += 1
         self._open[call.id] = call.name
         card = {"toolCallId": self._card_id(call.id)}
@@ -103,3 +116,9 @@ class Cards:
     def _card_id(self, call_id: str) -> str:
         count = self._counts[call_id]
         return call_id if count == 1 else f"{call_id}-{count}"
+
+
+def _fenced(text: str) -> str:
+    """The fence is longer than any in the text, so a model's arguments stay text."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text}\n{fence}"

@@ -80,6 +80,10 @@ class Root(Channel):
         ]
         return {"agents": agents}
 
+    def announce_all(self) -> None:
+        """VS Code does not list again when it reconnects, and would keep old statuses."""
+        self._listed = {}
+
     def hint(self, conversation_id: str) -> None:
         self._stale.set()
 

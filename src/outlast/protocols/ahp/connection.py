@@ -171,6 +171,8 @@ class Connection:
         self._peer.server_seq = request.last_seen_server_seq
         snapshots = await self._subscribe_all(request.subscriptions)
         self._peer.client_id = request.client_id
+        if isinstance(root := self._channels.get(ROOT), Root):
+            root.announce_all()
         return {"type": "snapshot", "snapshots": snapshots}
 
     async def _list(self, request: shapes.ListSessions) -> Json:
@@ -226,7 +228,7 @@ class Connection:
             raise Refusal("conflict", "stale_action", REPEATED)
         self._recent.append((dispatch.channel, dispatch.client_seq))
         channel = self._channels.get(dispatch.channel)
-        if dispatch.type in _ECHOED and channel:
+        if dispatch.type in _ECHOED:
             await self._peer.act(dispatch.channel, dispatch.action, dispatch)
         elif dispatch.type.startswith("session/"):
             await self._change_session(dispatch, channel)

@@ -12,6 +12,7 @@ _ENDINGS = {
     "chat/turnCancelled": "cancelled",
     "chat/error": "error",
 }
+_OF_A_QUESTION = ("confirmationTitle", "options")
 
 
 def joined(actions: Iterable[Json]) -> Iterator[Json]:
@@ -66,14 +67,14 @@ def _change_turn(turn: Json, action: Json) -> None:
 
 def _change_call(turn: Json, calls: dict[str, Json], action: Json) -> None:
     call = calls.setdefault(action["toolCallId"], {})
-    call.pop("confirmationTitle", None)
+    _stop_asking(call)
     match action["type"]:
         case "chat/toolCallStart":
             call.update(_pick(action, "toolCallId", "toolName", "displayName"))
             turn["responseParts"].append({"kind": "toolCall", "toolCall": call})
         case "chat/toolCallReady":
             call.update(_pick(action, "invocationMessage", "toolInput"))
-            call.update(_pick(action, "confirmed", "confirmationTitle"))
+            call.update(_pick(action, "confirmed", *_OF_A_QUESTION))
             call["status"] = "running" if "confirmed" in action else "pending-confirmation"
         case "chat/toolCallConfirmed":
             call.update(_pick(action, "confirmed", "reason", "reasonMessage"))
@@ -85,11 +86,17 @@ def _change_call(turn: Json, calls: dict[str, Json], action: Json) -> None:
 
 def _end(turn: Json, calls: dict[str, Json], action: Json) -> None:
     for call in calls.values():
-        if call.pop("confirmationTitle", None):  # the transcript has closed every other call
+        if call["status"] == "pending-confirmation":  # the transcript has closed every other call
+            _stop_asking(call)
             call.update(status="cancelled", reason="skipped")
     if "part" in action:
         turn["responseParts"].append(action["part"])
     turn.update(state=_ENDINGS[action["type"]], duration=action["duration"])
+
+
+def _stop_asking(call: Json) -> None:
+    for name in _OF_A_QUESTION:
+        call.pop(name, None)
 
 
 def _pick(action: Json, *names: str) -> Json:
