@@ -54,6 +54,8 @@ async def test_conversations_are_listed_by_their_last_update(store):
     assert ids(await store.conversations(Page(), owner="bob")) == ["b"]
     assert ids(await store.conversations(Page(), phases=["awaiting", "failed"])) == ["a", "c"]
     assert await store.conversations(Page(after="unknown")) == []
+    assert ids(await store.conversations(Page(after="a"), owner="ann")) == ["c"]
+    assert await store.conversations(Page(after="a"), owner="bob") == []
 
 
 @pytest.mark.parametrize("odd", ["\0", "\ud800", "\x010000", "'\"\\{,}$1?", "😀"])

@@ -119,7 +119,9 @@ class Queries(ABC):
         listing.where("NOT hidden")
         listing.owned_by(owner, anyone="version >= 0")
         if page.after is not None:
-            cursor = "(SELECT updated_at, id FROM conversations WHERE id = ?)"
+            # Another owner's id must be no better a cursor than an unknown one.
+            owned = "" if owner is None else f" AND owner || '' = {listing.placeholder(owner)}"
+            cursor = f"(SELECT updated_at, id FROM conversations WHERE id = ?{owned})"
             listing.where(f"(updated_at, id) {listing.beyond} {cursor}", page.after)
         sql = listing.merged("phase", sorted(set(phases)) or PHASES)
         found = await self._read(sql, *listing.parameters)
@@ -201,7 +203,7 @@ class _Listing:
 
     def where(self, condition: str, value: str | None = None) -> None:
         if value is not None:
-            condition = condition.replace("?", self._placeholder(value))
+            condition = condition.replace("?", self.placeholder(value))
         self._conditions.append(condition)
 
     def equal(self, column: str, value: str | None) -> None:
@@ -219,10 +221,10 @@ class _Listing:
 
     def merged(self, column: str, values: Sequence[str]) -> str:
         """Takes a page for each value and merges them, so one index serves any choice of values."""
-        pages = (self.select(f"{column} = {self._placeholder(value)}") for value in values)
+        pages = (self.select(f"{column} = {self.placeholder(value)}") for value in values)
         union = " UNION ALL ".join(f"SELECT * FROM ({page}) AS page" for page in pages)
         return f"SELECT * FROM ({union}) AS pages {self._tail}"
 
-    def _placeholder(self, value: str) -> str:
+    def placeholder(self, value: str) -> str:
         self.parameters.append(value)
         return f"${len(self.parameters)}"
