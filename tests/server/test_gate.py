@@ -41,6 +41,7 @@ async def test_without_keys_a_foreign_name_or_a_proxy_is_refused(file):
         {"host": "127.0.0.1.example"},
         {"host": "localhost.example:8088"},
         {"x-forwarded-for": "127.0.0.1"},
+        {"x-forwarded-port": "443"},
         {"forwarded": "for=127.0.0.1"},
         {"x-real-ip": "127.0.0.1"},
     ]

@@ -7,7 +7,7 @@ from starlette.requests import HTTPConnection
 
 from outlast.server.denials import Denied
 
-_PROXY_HEADERS = ("forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto")
+_PROXY_HEADERS = ("forwarded", "via", "x-real-ip")
 
 
 def check_origin(connection: HTTPConnection, allowed: Container[str]) -> None:
@@ -52,7 +52,7 @@ def _why_not_local(connection: HTTPConnection) -> str | None:
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     if not is_loopback(name):
         return "this request is addressed to another name"
-    if any(header in headers for header in (*_PROXY_HEADERS, "x-real-ip")):
+    if any(header in _PROXY_HEADERS or header.startswith("x-forwarded-") for header in headers):
         return "this request came through a proxy"
     # A bare `proxy_pass` in nginx rewrites Host and adds no header, but shows in the version.
     if connection.scope.get("http_version") == "1.0":
