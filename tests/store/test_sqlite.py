@@ -12,7 +12,7 @@ import pytest
 
 from outlast.store import Append, StoreError, StoreInUse, open_store
 from outlast.store.sqlite.memory import MemoryStore, memory_database
-from tests.store.records import HOUR_MS, running
+from tests.store.records import HOUR_MS, add_ended, running
 
 PRELUDE = """
 import asyncio, os, resource, sys
@@ -168,3 +168,22 @@ async def test_workers_in_memory_share_a_database_and_its_clock():
     now = 100
     assert len(await second.claim(["shop"], 1, 100)) == 1
     assert await first.commit([Append("t", 1, (b"x",), 1)]) == [False]
+
+
+async def test_an_erased_turn_is_in_no_file_once_no_backup_is_in_the_way(tmp_path):
+    def on_disk():
+        # In another process, since closing a file here would drop this one's locks on it.
+        return subprocess.run(["grep", "-rq", "a-private-matter", tmp_path]).returncode == 0
+
+    store = open_store(tmp_path / "outlast.db")
+    await store.open()
+    try:
+        await add_ended(store, "a-private-matter", erase_at=1)
+        with closing(sqlite3.connect(tmp_path / "outlast.db")) as backup:
+            backup.executescript("BEGIN; SELECT * FROM events")
+            assert [await store.erase(2, 10), await store.erase(2, 10)] == [2, 0]
+            assert on_disk()
+        assert await store.erase(2, 10) == 0
+        assert not on_disk()
+    finally:
+        await store.close()

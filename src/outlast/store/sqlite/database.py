@@ -27,6 +27,7 @@ class Database:
     def __init__(self, connection: sqlite3.Connection, now_ms: Callable[[], int]) -> None:
         self.connection = connection
         self.now_ms = now_ms
+        self._wal_holds_erased = False
         connection.isolation_level = None
         # "Deterministic" has SQLite call it once for a statement, not once for each row.
         connection.create_function("now_ms", 0, now_ms, deterministic=True)
@@ -88,7 +89,21 @@ class Database:
 
     def erase(self, now: int, limit: int) -> int:
         with self.transaction() as connection:
-            return erasing.erase(connection, storable(now), storable(max(limit, 0)))
+            count = erasing.erase(connection, storable(now), storable(max(limit, 0)))
+        if count:
+            self._wal_holds_erased = True
+        elif self._wal_holds_erased:  # once for a sweep, which ends when nothing is left
+            self._wal_holds_erased = not self._empty_wal()
+        return count
+
+    def _empty_wal(self) -> bool:
+        """Gives up at once if a reader, such as a backup, is in the way: commits would wait too."""
+        patience_ms = self.query("PRAGMA busy_timeout")[0][0]
+        self.query("PRAGMA busy_timeout = 0")
+        try:
+            return not self.query("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]
+        finally:
+            self.query(f"PRAGMA busy_timeout = {patience_ms}")
 
 
 @lru_cache(maxsize=256)
