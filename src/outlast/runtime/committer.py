@@ -1,16 +1,22 @@
-"""Group commit: whatever arrives while one commit is in flight shares the next."""
+"""Group commit: whatever arrives while one commit is in flight shares the next.
+
+A commit costs as much as dozens of deltas. So unless someone is held up, commits keep a distance.
+"""
 
 import asyncio
+import contextlib
 import logging
+import math
 from collections import deque
 from typing import Protocol
 
 from outlast.runtime.observer import Observer
-from outlast.store import Store, StoreUnavailable, Write
+from outlast.store import Delivered, Store, StoreUnavailable, Write
 
 log = logging.getLogger("outlast.runtime")
 
 MAX_BATCH = 4096
+GATHER_S = 0.01  # from the start of one commit to that of the next
 PAUSE_S = 0.25
 
 
@@ -54,6 +60,8 @@ class Committer:
         self._observer = observer or Observer()
         self._waiting: deque[Entry] = deque()
         self._wanted = asyncio.Event()
+        self._hurried = asyncio.Event()
+        self._began = -math.inf
         self._stopped = False
         self.outage: StoreUnavailable | None = None
 
@@ -64,10 +72,16 @@ class Committer:
             self._waiting.append(entry)
             self._wanted.set()
 
+    def hurry(self) -> None:
+        """Let the next commit begin as soon as it can."""
+        self._hurried.set()
+
     async def commit(self, write: Write, patience_s: float | None) -> bool:
         """With no limit to its patience, the write waits out any outage."""
         entry = _Awaited(write, patience_s)
         self.enlist(entry)
+        if not isinstance(write, Delivered):
+            self.hurry()
         return await entry.outcome
 
     async def run(self) -> None:
@@ -77,6 +91,7 @@ class Committer:
                 if not (batch or self._waiting):
                     self._wanted.clear()
                     await self._wanted.wait()
+                await self._gather()
                 while self._waiting and len(batch) < MAX_BATCH:
                     entry = self._waiting.popleft()
                     batch.append((entry, entry.take()))
@@ -88,10 +103,18 @@ class Committer:
                 self.enlist(entry)  # which now refuses it, so that nobody waits forever
             raise
 
+    async def _gather(self) -> None:
+        due = self._began + GATHER_S
+        if not self._hurried.is_set() and asyncio.get_running_loop().time() < due:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout_at(due):
+                    await self._hurried.wait()
+        self._hurried.clear()
+
     async def _commit(self, batch: list[tuple[Entry, Write]]) -> list[tuple[Entry, Write]]:
         """Returns the writes to repeat. They stay as they are, which is what makes that safe."""
         loop = asyncio.get_running_loop()
-        began = loop.time()
+        self._began = loop.time()
         try:
             outcomes = await self._store.commit([write for _, write in batch])
         except StoreUnavailable as error:
@@ -111,7 +134,7 @@ class Committer:
                 return []
             # One write that the database rejects must not fail the other turns.
             return [left for one in batch for left in await self._commit([one])]
-        self._observer.synced(loop.time() - began)
+        self._observer.synced(loop.time() - self._began)
         if self.outage:
             log.info("The database takes writes again.")
             self.outage = None

@@ -39,6 +39,8 @@ class Journal:
         for event in events:
             if not isinstance(event, _DELTAS):  # the reader has mended those
                 event, _ = codec.seal(event)
+            elif event.item == len(self.turn.items):  # a reader is waiting for the first words
+                self._ledger.committer.hurry()
             apply(self.turn, event)
             self._pending.append(event)
             if self._flushed.is_set() and not self._failure:
@@ -54,7 +56,9 @@ class Journal:
             raise self._failure
 
     async def flush(self) -> None:
-        await self._flushed.wait()
+        if not self._flushed.is_set():
+            self._ledger.committer.hurry()
+            await self._flushed.wait()
         self.check()
 
     # The committer calls the rest.
