@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import re
+import resource
 import signal
 import socket
 import sqlite3
 import urllib.error
 import urllib.request
+from urllib.parse import urlsplit
 
 import openai
 import pytest
@@ -228,3 +230,16 @@ def test_reload_follows_changes_and_outlives_a_broken_file(outlast, agent_file):
         assert agents_at(url) == ["desk"]
     with pytest.raises(urllib.error.URLError, match="refused"):
         get(url)
+
+
+def test_a_low_limit_on_open_files_is_raised(agent_file, outlast):
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    agent_file.write_text(
+        f"import resource\nresource.setrlimit(resource.RLIMIT_NOFILE, (64, {hard}))\n"
+        + agent_file.read_text()
+    )
+    with running(outlast, agent_file, "--port", "0") as process, contextlib.ExitStack() as exits:
+        url = next_url(process)
+        for _ in range(100):
+            exits.enter_context(socket.create_connection(("127.0.0.1", urlsplit(url).port)))
+        assert agents_at(url) == ["shop"]

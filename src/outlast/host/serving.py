@@ -16,6 +16,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from outlast.host.host import Host
 from outlast.host.keys import list_keys
+from outlast.host.process import prepare_for_load
 from outlast.models.remote import missing_key
 from outlast.server.origins import is_loopback
 from outlast.server.settings import Settings, SetupError
@@ -31,6 +32,7 @@ KEEP_ALIVE_S = 75  # longer than proxies and SDKs keep an idle connection, so th
 def serve(host: Host, on_ready: Callable[[str], None]) -> None:
     """Blocks. `on_ready` gets the base URL. Raises SetupError, StoreError or ModelError."""
     _check_model_keys(host)
+    prepare_for_load()
     with _bound(host.settings) as listener:  # first, so that a host without a port runs no turn
         uvloop.run(_serve(host, listener, on_ready))
 

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from typing import Any, TypeVar
 
 from outlast.store import StoreUnavailable
@@ -60,3 +60,26 @@ class Chore:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._every_s):
                     await self._wanted.wait()
+
+
+class Waits:
+    """One task's waits. Each ends early, and quietly, when the situation changes."""
+
+    def __init__(self) -> None:
+        self._scope: asyncio.Timeout | None = None
+
+    @contextlib.asynccontextmanager
+    async def interruptible(self) -> AsyncIterator[None]:
+        try:
+            async with asyncio.timeout(None) as scope:
+                self._scope = scope
+                yield
+        except TimeoutError:
+            if not scope.expired():
+                raise
+        finally:
+            self._scope = None
+
+    def interrupt(self) -> None:
+        if self._scope and not self._scope.expired():
+            self._scope.reschedule(0)

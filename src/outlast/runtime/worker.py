@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, TypeVar, assert_never
 
 from outlast.agent import Tool, TurnContext
@@ -20,6 +20,7 @@ from outlast.runtime.environment import Environment
 from outlast.runtime.journal import Journal, LeaseLost
 from outlast.runtime.ledger import Ledger
 from outlast.runtime.model_call import call_model
+from outlast.runtime.tasks import Waits
 from outlast.runtime.tool_runs import ToolRuns
 from outlast.store import Lease, StoreUnavailable
 
@@ -38,7 +39,8 @@ class Worker:
         self._lease = lease
         self._agent = env.agents[turn.created.agent]
         self._turn = turn
-        self._journal = Journal(ledger, turn, lease.token, self._interrupt)
+        self._waits = Waits()
+        self._journal = Journal(ledger, turn, lease.token, self._waits.interrupt)
         self._past = Past()
         self._tools: Mapping[str, Tool] | None = None
         self._context: dict[str, Any] = {
@@ -48,7 +50,6 @@ class Worker:
             "deps": env.deps,
             "workspace": None,
         }
-        self._scope: asyncio.Timeout | None = None
         self._draining = self._grace_is_over = False
         self.conversation = conversation
         self.tool_runs = ToolRuns(env, self._context)
@@ -57,7 +58,7 @@ class Worker:
         if conversation.version > self.conversation.version:
             before, self.conversation = self.conversation, conversation
             if conversation.stop != before.stop:
-                self._interrupt()
+                self._waits.interrupt()
 
     def lose_lease(self) -> None:
         self._journal.fail(LeaseLost())
@@ -66,7 +67,7 @@ class Worker:
         """Begin nothing new. Once the grace is over, stop what is running too."""
         self._draining, self._grace_is_over = True, grace_is_over
         if grace_is_over or self._turn.attempt.wait_until:
-            self._interrupt()
+            self._waits.interrupt()
 
     async def run(self, name: str, parent_id: str | None) -> bool:
         """True if the turn ended, False if it was left for another worker. Raises LeaseLost."""
@@ -98,17 +99,17 @@ class Worker:
             case actions.StartTools(intents) if not self._draining:
                 await self._start_tools(intents)
             case actions.AwaitTools() | actions.StartTools():
-                async with self._interruptible():
+                async with self._waits.interruptible():
                     await self.tool_runs.wait()
             case actions.Probe(call):
-                async with self._interruptible():
+                async with self._waits.interruptible():
                     event = await self.tool_runs.probe(call, self._tool(call.id))
                     self._journal.append([event])
             case actions.CallModel(fallback):
-                async with self._interruptible():
+                async with self._waits.interruptible():
                     await self._call_model(fallback)
             case actions.Sleep(until):
-                async with self._interruptible():
+                async with self._waits.interruptible():
                     await asyncio.sleep((until - self._env.now()) / 1000)
             case actions.Prepare():
                 await self._prepare()
@@ -180,7 +181,7 @@ class Worker:
     async def _prepare(self) -> None:
         agent, workspaces, past = self._agent, self._env.workspaces, self._past
         try:
-            async with self._interruptible(), asyncio.timeout(PREPARE_TIMEOUT_S):
+            async with self._waits.interruptible(), asyncio.timeout(PREPARE_TIMEOUT_S):
                 if agent.workspace and workspaces:
                     origin = None
                     if past.parent and past.parent_conversation:
@@ -202,20 +203,3 @@ class Worker:
     def _tool(self, call_id: str) -> Tool:
         assert self._tools is not None
         return self._tools[self._turn.calls[call_id].request.name]
-
-    @contextlib.asynccontextmanager
-    async def _interruptible(self) -> AsyncIterator[None]:
-        """A wait that ends early, and quietly, when the situation changes."""
-        try:
-            async with asyncio.timeout(None) as scope:
-                self._scope = scope
-                yield
-        except TimeoutError:
-            if not scope.expired():
-                raise
-        finally:
-            self._scope = None
-
-    def _interrupt(self) -> None:
-        if self._scope and not self._scope.expired():
-            self._scope.reschedule(0)
