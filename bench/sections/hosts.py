@@ -1,5 +1,6 @@
 """Outlast against Azure's server and a bare relay."""
 
+import asyncio
 import time
 from statistics import median
 
@@ -10,7 +11,7 @@ from bench.script import Script
 
 NAMES = ("Outlast, SQLite", "Outlast, PostgreSQL", "Azure, file store", "Azure, no store", "Relay")
 SQLITE, POSTGRES, AZURE, AZURE_BARE, RELAY = range(5)
-REPLAYED_DELTAS = 2000
+REPLAYED_DELTAS = 1000
 
 
 async def run(upstream):
@@ -24,7 +25,7 @@ async def run(upstream):
         ) as clients:
             await loads.warm_up(clients)
             lone = await loads.rounds(loads.lone_turn, clients, 31)
-            replays = [await replay_rates(client) for client in clients[:AZURE_BARE]]
+            replays = await replay_rates(clients[:AZURE_BARE])
             paced = await loads.rounds(loads.paced, clients)
             unpaced = await loads.rounds(loads.unpaced, clients, 3)
 
@@ -61,12 +62,16 @@ async def run(upstream):
     )
 
 
-async def replay_rates(client):
-    """The turn is paced, so that its deltas are stored one by one."""
-    turn = await client.turn(Script(REPLAYED_DELTAS, gap_ms=4))
-    rates = []
-    for _ in range(loads.ROUNDS):
+async def replay_rates(clients):
+    """The turns are paced, so that their deltas are stored one by one."""
+    turns = [client.turn(Script(REPLAYED_DELTAS, gap_ms=15)) for client in clients]
+    turns = dict(zip(clients, await asyncio.gather(*turns), strict=True))
+
+    async def replay(client):
+        turn = turns[client]
         reading = await client.follow(Reading(turn.script, response=turn.response))
-        rates.append(REPLAYED_DELTAS / (time.monotonic() - reading.began))
+        rate = REPLAYED_DELTAS / (time.monotonic() - reading.began)
         reading.check()
-    return rates
+        return {"deltas/s": rate}
+
+    return [each["deltas/s"] for each in await loads.rounds(replay, clients, 9)]
