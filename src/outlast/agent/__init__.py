@@ -5,7 +5,6 @@ from outlast.agent.context import ToolContext, TurnContext, TurnEnd
 from outlast.agent.functions import FunctionTool, tool
 from outlast.agent.mcp_server import MCPServer
 from outlast.agent.tools import Tool, ToolError
-from outlast.agent.user_code import call_user_code as call_user_code
 
 __all__ = [
     "Agent",

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from outlast.cli.output import ExitCode, fail, printable, say, write, write_json
+from outlast.cli.run import entry_file
 
 if TYPE_CHECKING:
     from outlast.testing.drill.runner import Drill
@@ -48,7 +49,7 @@ def drill(
     from outlast.testing.drill.runner import Drill, DrillError
 
     subject = Subject(
-        file=_entry(path),
+        file=entry_file(path),
         env_folder=path if path.is_dir() else path.parent,
         message=message,
         agent=agent,
@@ -82,17 +83,6 @@ def drill(
     say(summary + (f" Not reached: {counts['not reached']}." if counts["not reached"] else ""))
     if counts["broken"]:
         raise typer.Exit(ExitCode.FAILED)
-
-
-def _entry(path: Path) -> Path:
-    from outlast.deploy import manifest
-
-    if not path.exists():
-        fail(f"There is no {path}. Name a Python file that defines an Agent, or a project folder.")
-    try:
-        return manifest.load(path).entry if path.is_dir() else path
-    except manifest.ManifestError as error:
-        fail(str(error))
 
 
 def _object(text: str) -> dict[str, Any]:

@@ -80,7 +80,7 @@ def run(
     }
     folder, inherited = path if path.is_dir() else path.parent, dict(os.environ)
     try:
-        file = _entry(path)
+        file = entry_file(path)
         load_env(folder)
         given = Settings(**{name: value for name, value in options.items() if value is not None})
         if given.reload:
@@ -95,7 +95,7 @@ def run(
         fail(str(error))
 
 
-def _entry(path: Path) -> Path:
+def entry_file(path: Path) -> Path:
     if not path.exists():
         fail(f"There is no {path}. Name a Python file that defines an Agent, or a project folder.")
     if not path.is_dir():

@@ -31,7 +31,7 @@ KEEP_ALIVE_S = 75  # longer than proxies and SDKs keep an idle connection, so th
 
 def serve(host: Host, on_ready: Callable[[str], None]) -> None:
     """Blocks. `on_ready` gets the base URL. Raises SetupError, StoreError or ModelError."""
-    _check_model_keys(host)
+    check_model_keys(host)
     prepare_for_load()
     with _bound(host.settings) as listener:  # first, so that a host without a port runs no turn
         uvloop.run(_serve(host, listener, on_ready))
@@ -161,7 +161,7 @@ async def _check_exposure(host: Host) -> None:
     log.warning("This host has no API keys: whoever can reach it may do everything.")
 
 
-def _check_model_keys(host: Host) -> None:
+def check_model_keys(host: Host) -> None:
     for agent in host.agents.values():
         for model in agent.models:
             if variable := missing_key(model):

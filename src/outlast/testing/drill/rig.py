@@ -13,13 +13,14 @@ from typing import Any
 import uvloop
 from msgspec.structs import replace
 
-from outlast.agent import Agent, TurnEnd, call_user_code
+from outlast.agent import Agent, TurnEnd
+from outlast.agent.user_code import call_user_code
 from outlast.core.callers import OPERATOR
 from outlast.core.parts import ModelError, Part
 from outlast.core.refusals import Refusal
 from outlast.host import Host, SetupError, TurnHandle
 from outlast.host.loading import load_env, load_host
-from outlast.host.serving import _check_model_keys
+from outlast.host.serving import check_model_keys
 from outlast.runtime import jobs
 from outlast.runtime.describe import describe
 from outlast.store import Delivered, Page
@@ -69,7 +70,7 @@ def main(
         logging.basicConfig()
         agent = _isolate(host, subject.agent, folder)
         if answers is None:
-            _check_model_keys(host)
+            check_model_keys(host)
             agent.models = tuple(Recorder(model, notes) for model in agent.models)
         else:
             _replay(host, agent, answers, notes, trouble)
