@@ -113,3 +113,9 @@ def test_however_a_project_lists_outlast_it_gets_the_carried_wheel(project, tmp_
     )
     assert run.returncode == 0, run.stderr
     assert (packed.folder / "site/outlast/deploy/check.py").exists()
+
+
+@pytest.mark.parametrize("text", ["[project", "project = 1", "[project]\ndependencies = 5"])
+def test_a_mistake_in_pyproject_is_named(project, text):
+    write(project.folder, {"pyproject.toml": text})
+    assert "pyproject.toml has a mistake" in project("deploy", status=2).stderr

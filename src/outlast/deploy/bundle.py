@@ -3,11 +3,10 @@
 import hashlib
 import re
 import shutil
-import tomllib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+import msgspec
 from uv import find_uv_bin
 
 from outlast.deploy import archive, wheel
@@ -21,6 +20,15 @@ _SIGNS = {
     "git": re.compile(rb"\bworkspace\s*=\s*True"),
 }
 _OUTLAST_EXTRAS = re.compile(r"\s*outlast\s*\[([^\]]*)\]", re.IGNORECASE)
+
+
+class _Project(msgspec.Struct):
+    dependencies: list[str] = []
+
+
+class _Pyproject(msgspec.Struct, rename="kebab"):
+    project: _Project | None = None
+    build_system: object = None
 
 
 @dataclass(frozen=True)
@@ -48,18 +56,18 @@ def gather(manifest: Manifest, folder: Path, *, postgres: bool) -> Bundle:
 
     needs = _needs(app)
     extras = (needs - {"git"}) | set(manifest.deploy.extras) | ({"postgres"} if postgres else set())
-    for requirement in pyproject.get("project", {}).get("dependencies", ()):
-        if listed := _OUTLAST_EXTRAS.match(str(requirement)):
+    for requirement in pyproject.project.dependencies if pyproject.project else ():
+        if listed := _OUTLAST_EXTRAS.match(requirement):
             extras |= set(re.findall(r"[\w-]+", listed[1]))
 
     # As an override, this replaces every mention of Outlast, in the project or in a dependency.
     listed_extras = f"[{','.join(sorted(extras))}]" if extras else ""
     (folder / "outlast.txt").write_text(f"./{wheel.pack(folder).name}{listed_extras}\n")
     install = ["--requirement", "outlast.txt", "--override", "outlast.txt"]
-    if "build-system" in pyproject:
+    if pyproject.build_system is not None:
         shutil.copytree(app, folder / "source", copy_function=shutil.copyfile)  # builds write there
         install += ["./source"]
-    elif "project" in pyproject:
+    elif pyproject.project:
         install += ["--requirement", "app/pyproject.toml"]
     if (app / "requirements.txt").is_file():
         install += ["--requirement", "app/requirements.txt"]
@@ -69,11 +77,12 @@ def gather(manifest: Manifest, folder: Path, *, postgres: bool) -> Bundle:
     return Bundle(folder, sorted(extras), "git" in needs, install)
 
 
-def _read_pyproject(path: Path) -> dict[str, Any]:
+def _read_pyproject(path: Path) -> _Pyproject:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig")) if path.is_file() else {}
-    except ValueError as error:
-        raise DeployError(f"pyproject.toml is not valid TOML: {error}") from None
+        text = path.read_text(encoding="utf-8-sig") if path.is_file() else ""
+        return msgspec.toml.decode(text, type=_Pyproject)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        raise DeployError(f"pyproject.toml has a mistake: {error}") from None
 
 
 def _needs(app: Path) -> set[str]:
