@@ -47,3 +47,9 @@ def test_a_project_that_is_not_deployed_means_outlast_run(project):
 def test_a_named_environment_is_never_replaced_by_another_server(local, env):
     with pytest.raises(typer.Exit):
         resolve(None, None, local, env)
+
+
+def test_a_folder_that_cannot_be_read_is_an_error_and_no_traceback(project):
+    (project.folder / "sub").rmdir()
+    with pytest.raises(typer.Exit):
+        resolve(None, None, False)

@@ -77,6 +77,8 @@ def _deployment(name: str | None) -> Endpoint | None:
             KubernetesTarget(env, live.cluster).forward(live)
     except DeployError as error:
         fail(str(error))
+    except OSError as error:
+        fail(f"Cannot look for a deployment here: {error}. Name a server with --endpoint.")
     return Endpoint(live.settings.url, env.state.api_key)
 
 
