@@ -66,6 +66,12 @@ def test_a_refusal_leaves_nothing_behind(project):
     assert not (project.folder / ".outlast").exists()
 
 
+def test_an_address_is_tried_even_if_the_port_stays(project):
+    project("provision")
+    assert "no address" in project("provision", "--host", "a..b", status=2).stderr
+    assert project.env.state.settings.host == "127.0.0.1"
+
+
 def test_a_revoked_key_is_replaced(project):
     project("provision")
     old, database = project.env.state.api_key, project.env.data / "outlast.db"

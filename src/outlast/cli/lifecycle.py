@@ -191,7 +191,7 @@ def down(
         if purge:
             say("Everything is gone.")
         else:
-            kept = database.describe(database.location(env))
+            kept = database.describe(database.location(env, env.state.settings))
             say(f"It is down. The API key stays, and the data: {kept}")
 
 

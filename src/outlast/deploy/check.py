@@ -10,7 +10,7 @@ from pathlib import Path
 
 from outlast.core.parts import ModelError
 from outlast.deploy import manifest
-from outlast.host import Host, SetupError
+from outlast.host import Host, Settings, SetupError
 from outlast.host.loading import load_host, users_traceback
 
 
@@ -20,9 +20,21 @@ async def _open_and_close(host: Host) -> None:
         await agent.aclose()
 
 
+def _refuse_workspaces_in(release: Path, host: Host) -> None:
+    root = Settings().workspaces or host.settings.workspaces
+    is_inside = root and root.expanduser().resolve().is_relative_to(release.resolve())
+    if is_inside and any(agent.workspace for agent in host.agents.values()):
+        raise SetupError(
+            f"The folder for workspaces, {root}, is inside the release and would be deleted with "
+            "it. Give OUTLAST_WORKSPACES an absolute path, or leave the setting out."
+        )
+
+
 def problem_of(folder: Path) -> str | None:
     try:
-        asyncio.run(_open_and_close(load_host(manifest.load(folder).entry)))
+        host = load_host(manifest.load(folder).entry)
+        _refuse_workspaces_in(folder, host)
+        asyncio.run(_open_and_close(host))
     except (manifest.ManifestError, SetupError, ModelError) as error:
         return str(error)
     except Exception as error:

@@ -1,12 +1,14 @@
 """What provisioning and teardown do to an environment's database."""
 
 import asyncio
+import os
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from outlast.deploy.environment import Environment
-from outlast.deploy.errors import DeployFailed
+from outlast.deploy.errors import DeployError, DeployFailed
+from outlast.deploy.state import Settings
 from outlast.host import keys
 from outlast.store import StoreError
 
@@ -15,8 +17,18 @@ T = TypeVar("T")
 TIMEOUT_S = 30
 
 
-def location(env: Environment) -> str:
-    return env.state.settings.postgres_url or str(env.data / "outlast.db")
+def location(env: Environment, settings: Settings) -> str:
+    return settings.postgres_url or str(env.data / "outlast.db")
+
+
+def refuse_missing(env: Environment, settings: Settings) -> None:
+    """A host would start an empty one, which has neither the turns nor the key."""
+    database = location(env, settings)
+    if not (has_schema if settings.postgres_url else os.path.exists)(database):
+        raise DeployError(
+            f"{describe(database)} has no tables. "
+            f"Restore a backup, or start afresh with `{env.command('provision')}`."
+        )
 
 
 def describe(database: str) -> str:

@@ -1,6 +1,5 @@
 """Checks a project and its deployment, and says what to do about each fault. Changes nothing."""
 
-import os
 import shutil
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -65,14 +64,8 @@ def _secrets(env: Environment) -> str:
 
 
 def _database(env: Environment) -> str:
-    location = database.location(env)
-    exists = database.has_schema if env.state.settings.postgres_url else os.path.exists
-    if not exists(location):
-        raise DeployError(
-            f"{database.describe(location)} has no tables. "
-            f"Restore a backup, or start afresh with `{env.command('provision')}`."
-        )
-    return database.describe(location)
+    database.refuse_missing(env, env.state.settings)
+    return database.describe(database.location(env, env.state.settings))
 
 
 def _host(env: Environment) -> str:
@@ -84,6 +77,8 @@ def _host(env: Environment) -> str:
         return f"not deployed; {again} does that"
     if not releases.is_present(env, state.releases[live.release]):
         raise DeployError(f"Release {live.release} has lost its Python or its image. Run {again}.")
+    if state.moved:
+        raise DeployError(f"The project has moved, and the host has its old paths. Run {restart}.")
     if not rollout.is_serving(env, live):
         raise DeployError(
             f"Release {live.release} is not ready, or not supervised. "

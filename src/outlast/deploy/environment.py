@@ -70,7 +70,8 @@ class Environment:
                 f"{self.record} cannot be read: {error}. Repair it, or restore it from a backup."
             ) from None
         self._refuse_a_copy(state)
-        state.folder = str(self.folder)
+        if state.folder != str(self.folder):
+            state.folder, state.moved = str(self.folder), not state.cluster
         return state
 
     def save(self) -> None:
@@ -88,7 +89,8 @@ class Environment:
     def locked(self) -> Iterator[None]:
         """Keeps other commands out. The kernel lets go of it if this one is killed."""
         self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        (self.folder.parent / ".gitignore").write_text("*\n")
+        if not (ignore := self.folder.parent / ".gitignore").exists():
+            ignore.write_text("*\n")
         descriptor = os.open(self.folder, os.O_RDONLY)
         try:
             try:

@@ -49,9 +49,10 @@ def provision(
     state.created_schemas = sorted({*state.created_schemas, *new_schemas})
     env.save()
 
-    progress(f"Database: {database.describe(database.location(env))}")
+    location = database.location(env, settings)
+    progress(f"Database: {database.describe(location)}")
     env.data.mkdir(mode=0o700, exist_ok=True)
-    while not database.migrate_and_add_key(database.location(env), state.api_key):
+    while not database.migrate_and_add_key(location, state.api_key):
         progress("The API key has been revoked, so it is replaced.")
         state.api_key = new_secret()
         env.save()
@@ -108,13 +109,12 @@ def _url(choice: str) -> str | None:
 
 def _port(env: Environment, host: str, wanted: int | None) -> int:
     state = env.state if env.exists else None
+    is_ours = bool(state and state.live and wanted == state.live.settings.port)
     if state and wanted is None and (state.provisioned or state.live):
-        return state.settings.port
-    if state and state.live and wanted == state.live.settings.port:
-        return wanted  # it is busy with this environment's own host
+        wanted, is_ours = state.settings.port, True
     earlier = [state.settings.port] if state else []
     candidates = [wanted] if wanted else [*earlier, *(secrets.choice(_PORTS) for _ in range(20))]
     for port in candidates:
-        if not (problem := port_problem(host, port)):
+        if not (problem := port_problem(host, port, is_ours=is_ours)):
             return port
     raise DeployError(f"{problem} Choose another --port or --host.")

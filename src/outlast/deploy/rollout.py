@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from outlast.deploy import processes, releases
+from outlast.deploy import database, processes, releases
 from outlast.deploy.code import CodeTarget
 from outlast.deploy.container import BuildahTarget, EngineTarget
 from outlast.deploy.environment import Environment
@@ -11,7 +11,7 @@ from outlast.deploy.errors import DeployError, DeployFailed
 from outlast.deploy.kubernetes import KubernetesTarget
 from outlast.deploy.manifest import Engine
 from outlast.deploy.state import Launch
-from outlast.deploy.target import Progress, Target
+from outlast.deploy.target import Progress, Target, refuse_busy_port
 
 
 @contextmanager
@@ -43,21 +43,19 @@ def all_targets(env: Environment) -> list[Target]:
 
 def is_serving(env: Environment, launch: Launch) -> bool:
     state = env.state
-    return state.live == launch and not state.switching and target_of(env, launch).is_ready(launch)
+    is_settled = state.live == launch and not (state.switching or state.moved)
+    return is_settled and target_of(env, launch).is_ready(launch)
 
 
 def activate(
     env: Environment, launch: Launch, progress: Progress, *, is_rollback: bool = False
 ) -> None:
     state, old = env.state, env.state.live
-    if launch.settings.postgres_url and "postgres" not in state.releases[launch.release].extras:
-        raise DeployError(
-            f"Release {launch.release} was built for SQLite. Run `{env.command('deploy')}`."
-        )
     progress(f"Checking release {launch.release}")
-    target_of(env, launch).check(launch, env.state.releases[launch.release].ready_timeout_s)
+    _check(env, launch)
 
     state.switching = True
+    state.switching_forward = bool(old and old.release != launch.release and not is_rollback)
     env.save()
     try:
         _switch(env, launch, progress)
@@ -76,16 +74,34 @@ def activate(
 def roll_back(env: Environment, progress: Progress) -> None:
     """Run the previous release under the settings in use. A repeat does not go forward again."""
     state = env.state
-    if state.live and state.rolled_back:
+    if state.live and state.switching and state.switching_forward:
+        progress("Undoing a deploy that did not finish")
+        state.rolled_back = True
+        activate(env, state.live, progress)
+    elif state.live and state.rolled_back:
         progress(f"Already rolled back to release {state.live.release}")
         if not is_serving(env, state.live):
             activate(env, state.live, progress)
-        return
-    if not (state.live and state.previous):
+    elif state.live and state.previous:
+        launch = Launch(state.previous, state.live.settings, state.live.cluster)
+        activate(env, launch, progress, is_rollback=True)
+    else:
         raise DeployError("There is no earlier release to go back to.")
-    launch = Launch(state.previous, state.live.settings, state.live.cluster)
-    activate(env, launch, progress, is_rollback=True)
     releases.prune(env)
+
+
+def _check(env: Environment, launch: Launch) -> None:
+    """Whatever can be known while the old release still serves, so that it costs no outage."""
+    state, settings, release = env.state, launch.settings, env.state.releases[launch.release]
+    if settings.postgres_url and "postgres" not in release.extras:
+        raise DeployError(
+            f"Release {release.id} was built for SQLite. Run `{env.command('deploy')}`."
+        )
+    database.refuse_missing(env, settings)
+    if not launch.cluster:
+        keeps_port = state.live is not None and state.live.settings.port == settings.port
+        refuse_busy_port(settings, is_ours=keeps_port or state.switching)
+    target_of(env, launch).check(launch, release.ready_timeout_s)
 
 
 def _switch(env: Environment, launch: Launch, progress: Progress) -> None:
@@ -96,6 +112,7 @@ def _switch(env: Environment, launch: Launch, progress: Progress) -> None:
             target.stop()
     progress(f"Starting release {launch.release}")
     target_of(env, launch).start(launch, env.state.releases[launch.release].ready_timeout_s)
+    env.state.moved = False
 
 
 def _restore(env: Environment, progress: Progress) -> str:

@@ -71,6 +71,8 @@ class State(Struct, kw_only=True):
     releases: dict[Id, Release] = {}
     live: Launch | None = None  # the last that became ready
     switching: bool = False  # something other than `live` may be running
+    switching_forward: bool = False  # the last switch that began was to a newer release
+    moved: bool = False  # the project has, since its host was started
     previous: Id | None = None
     rolled_back: bool = False
 

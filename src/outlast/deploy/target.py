@@ -54,18 +54,21 @@ def status_of(settings: Settings, path: str = "/readiness", key: str | None = No
         return None
 
 
-def port_problem(host: str, port: int) -> str | None:
+def port_problem(host: str, port: int, *, is_ours: bool = False) -> str | None:
+    """A port that is ours may be busy, so then only the address is tried."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host, port), family=family).close()
+        socket.create_server((host.encode("idna"), 0 if is_ours else port), family=family).close()
+    except UnicodeError:
+        return f"Cannot listen on {host!r}, which is no address."
     except OSError as error:
         return f"Cannot listen on {host}:{port}: {str(error.strerror).partition(' (')[0]}."
     return None
 
 
-def refuse_busy_port(settings: Settings) -> None:
+def refuse_busy_port(settings: Settings, *, is_ours: bool = False) -> None:
     """Otherwise a stranger's 200 could pass for the release's readiness."""
-    if problem := port_problem(settings.host, settings.port):
+    if problem := port_problem(settings.host, settings.port, is_ours=is_ours):
         raise DeployFailed(f"{problem} Free it, or choose another with `outlast provision --port`.")
 
 
