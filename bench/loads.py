@@ -78,7 +78,7 @@ async def stalled_turns(client, count):
     """Turns that have shown half of their answer. A second model call will say all of it."""
 
     async def stall():
-        reading = await client.start(Script(100, gap_ms=20, fault="stall"))
+        reading = await client.start(Script(20, gap_ms=200, fault="stall"))
         return await client.follow(reading, until=reading.has_half)
 
     return await asyncio.gather(*(stall() for _ in range(count)))
