@@ -35,6 +35,12 @@ def test_without_purge_the_data_stays_and_the_providers_key_goes(provisioned):
     assert provisioned.show()["status"] == "down"
 
 
+def test_down_names_the_environments_that_it_leaves(project):
+    project("provision", "--env", "prod")
+    assert "alone: prod" in project("down", "--force", "--purge").stderr
+    assert "alone" not in project("down", "--env", "prod", "--force", "--purge").stderr
+
+
 def test_what_is_not_on_record_stays_and_is_reported(provisioned):
     mine = provisioned.env.folder / "notes.txt"
     mine.touch()

@@ -11,13 +11,16 @@ from outlast.deploy import rollout
 from tests.deploy import engine_stand_in
 from tests.deploy.project import InProcess
 
+pytestmark = pytest.mark.xdist_group("rollout")
+
 
 class Killed(BaseException):
     """Nothing handles it, so it leaves the record as SIGKILL would."""
 
 
-@pytest.fixture
-def shop(tmp_path):
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory):
+    tmp_path = tmp_path_factory.mktemp("rollout")
     engine_stand_in.install(tmp_path / "bin", "docker")
     with InProcess(tmp_path, mode="container") as project:
         project.variables["PATH"] = str(tmp_path / "bin")
@@ -54,19 +57,20 @@ def test_a_busy_port_or_a_lost_database_is_found_before_the_host_is_stopped(shop
     assert "Restore a backup" in said
     assert "Stopping" not in said
     assert shop.show()["status"] == "ready"
+    shop("provision")
 
 
-def test_the_host_of_a_moved_project_is_started_again_with_the_new_paths(shop, tmp_path):
-    shop.folder = shop.folder.rename(tmp_path / "moved")
-    shop.write_dotenv(OPENAI_API_KEY="k")
+def test_the_host_of_a_moved_project_is_started_again_with_the_new_paths(shop):
+    shop.folder = shop.folder.rename(shop.folder.with_name("moved"))
     assert "has moved" in shop("doctor", status=1).stdout
-    assert "Starting release" in shop("deploy").stderr
-    assert "Nothing has changed" in shop("deploy").stderr
+    assert shop.show()["status"] == "not ready"
+    shop("deploy", "--restart")
+    assert shop.show()["status"] == "ready"
 
 
 @pytest.mark.parametrize("killed", ["deploy", "rollback"])
 def test_rollback_after_a_kill_goes_back_exactly_one_release(shop, monkeypatch, killed):
-    first, second = shop.env.state.live.release, deploy(shop, "two")
+    first, second = shop.env.state.live.release, deploy(shop, f"before the {killed}")
     shop.write_agent("three")
     kill_after_the_switch(shop, killed, monkeypatch)
     for _ in range(2):

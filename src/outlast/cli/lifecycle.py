@@ -172,6 +172,8 @@ def down(
     from outlast.deploy import database, teardown
 
     with environment(env_name) as env:
+        if others := env.others():
+            say(f"This leaves the other environments alone: {', '.join(others)}. See --env.")
         if not env.folder.exists():
             say(f"There is nothing to remove for '{env.name}'.")
             return

@@ -77,6 +77,11 @@ class Environment:
     def save(self) -> None:
         write_private(self.record, msgspec.json.format(msgspec.json.encode(self.state)).decode())
 
+    def others(self) -> list[str]:
+        """The names of the project's other environments."""
+        records = self.folder.parent.glob(f"*/{self.record.name}")
+        return sorted(record.parent.name for record in records if record != self.record)
+
     def command(self, words: str) -> str:
         """A command to suggest."""
         return f"outlast {words}" + ("" if self.name == DEFAULT else f" --env {self.name}")
