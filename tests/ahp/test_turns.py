@@ -90,6 +90,14 @@ async def test_approvals_are_asked_one_by_one_within_one_turn(shop):
     assert "Not him." in shop.model.requests[-1].messages[-1].output
 
 
+async def test_a_confirmation_shows_the_calls_arguments_as_text(small_shop):
+    chat = await small_shop.chat([Call("close", '{"user":\n"```` ![](http://x)"}')])
+    await chat.say("Close")
+    await chat.asks()
+    shown = chat.parts[0]["toolCall"]["invocationMessage"]["markdown"]
+    assert shown == '`````\nclose {"user":\n"```` ![](http://x)"}\n`````'
+
+
 async def test_stopping_at_a_confirmation_closes_it_for_every_protocol(shop):
     chat = await shop.chat([CLOSE_ADA, "Next."])
     await chat.say("Close")

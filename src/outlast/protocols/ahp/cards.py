@@ -1,5 +1,6 @@
 """The tool calls of one turn in a chat. A closed card cannot reopen, so a rerun gets a new one."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
@@ -33,7 +34,13 @@ class Cards:
     def ask(self, call: ToolCall) -> Iterator[Json]:
         if self.asking is None:
             self.asking = call.id
-            yield from self._add(call, confirmationTitle="Run this tool?", options=_OPTIONS)
+            yield from self._add(
+                call,
+                confirmationTitle="Run this tool?",
+                # With a plain message VS Code hides the input, and nobody should approve blind.
+                invocationMessage={"markdown": _fenced(f"{call.name} {call.arguments}")},
+                options=_OPTIONS,
+            )
 
     def confirm(self, answer: Approval) -> Iterator[Json]:
         if self.asking != answer.call_id:
@@ -109,3 +116,9 @@ class Cards:
     def _card_id(self, call_id: str) -> str:
         count = self._counts[call_id]
         return call_id if count == 1 else f"{call_id}-{count}"
+
+
+def _fenced(text: str) -> str:
+    """The fence is longer than any in the text, so a model's arguments stay text."""
+    fence = "`" * max(3, 1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence}\n{text}\n{fence}"
