@@ -108,4 +108,23 @@ async def test_cancel_answers_with_the_turn_as_it_stands_if_no_worker_ends_it(se
     started = await api.sdk.responses.create(input="Hi", background=True)
     await gate.until_reached()
     await api.runtime.drain()
+    assert await api.runtime.env.store.claim(["shop"], 1, 3_600_000)  # as a replica that freezes
     assert (await api.sdk.responses.cancel(started.id)).status == "in_progress"
+
+
+async def test_the_rest_of_a_stream_is_not_made_for_a_reader_that_has_left():
+    made, messages = [], asyncio.Queue()
+
+    async def chunks():
+        for number in range(100):
+            made.append(number)
+            yield b"data: x\n\n"
+
+    async def send(message):
+        """As a server does: a write waits for a stalled reader, and none waits once it has left."""
+        if len(made) == 2:
+            messages.put_nowait({"type": "http.disconnect"})
+            await asyncio.sleep(0)
+
+    await delivery.EventStream(chunks())({}, messages.get, send)
+    assert made == [0, 1]

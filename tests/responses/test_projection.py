@@ -15,7 +15,7 @@ from outlast.core.messages import Opaque, ProviderWork, ToolResult, ToolSpec
 from outlast.core.parts import Finish, Reasoning, ReasoningEnd, Usage
 from outlast.core.policy import Verdict
 from outlast.core.records import Stop
-from outlast.protocols.responses.projection import Projection, project
+from outlast.protocols.responses.projection import CHUNK_BYTES, Projection, project
 from tests.core.rig import FakeTool, Rig, call
 from tests.responses.streams import answer, follow, parse
 
@@ -178,3 +178,13 @@ def test_a_late_result_or_a_deletion_after_the_ending_changes_only_the_snapshot(
     )
     assert Projection(-1).read(rig.log) == stream
     assert [item["output"] for item in project(rig.log).snapshot()["output"]] == ["paid"]
+
+
+def test_a_long_log_is_encoded_only_as_far_as_its_reader_has_come():
+    rig = Rig()
+    rig.stream(*["x" * 1000] * 300)
+    projection = Projection(-1)
+    chunks = projection.chunks(rig.log)
+    first = next(chunks)
+    assert len(projection.turn.items[0].text) < len(first) < 2 * CHUNK_BYTES
+    assert first + b"".join(chunks) == Projection(-1).read(rig.log)

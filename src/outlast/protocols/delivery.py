@@ -121,6 +121,8 @@ class EventStream(_Delivery):
                 async for chunk in chunks:
                     if chunk:
                         await _write(send, chunk)
+                    if gone.done():  # writes no longer wait, so the rest would be made in one go
+                        return False
             except Refusal as error:
                 await _write(send, error_event(error))
                 return False

@@ -12,6 +12,7 @@ class Frames:
         self._after = float("inf") if after is None else after
         self._number = 0
         self._pending: list[bytes] = []
+        self.pending_bytes = 0
 
     @property
     def wanted(self) -> bool:
@@ -21,18 +22,23 @@ class Frames:
     def add(self, kind: str, **fields: object) -> None:
         if self._number > self._after:
             data = _encode({"type": kind, "sequence_number": self._number, **fields})
-            self._pending.append(b"event: %b\ndata: %b\n\n" % (kind.encode(), data))
+            self._keep(b"event: %b\ndata: %b\n\n" % (kind.encode(), data))
         self._number += 1
 
     def add_delta(self, template: bytes, text: str) -> None:
         if self._number > self._after:
-            self._pending.append(template % (self._number, _encode(text)))
+            self._keep(template % (self._number, _encode(text)))
         self._number += 1
 
     def take(self) -> bytes:
         chunk = b"".join(self._pending)
         self._pending.clear()
+        self.pending_bytes = 0
         return chunk
+
+    def _keep(self, frame: bytes) -> None:
+        self._pending.append(frame)
+        self.pending_bytes += len(frame)
 
 
 def delta_template(kind: str, **fields: object) -> bytes:

@@ -4,7 +4,7 @@ It depends on nothing but the log, so every reader gets the same bytes under the
 Clients keep cursors across upgrades: what an existing log yields must never change.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from outlast.core import events as ev
 from outlast.core.fold import apply, fold
@@ -21,6 +21,8 @@ from outlast.protocols.responses.items import (
     text_part,
 )
 from outlast.protocols.responses.snapshot import response_json
+
+CHUNK_BYTES = 64 * 1024
 
 _STATUSES: dict[Outcome, ItemStatus] = {"ok": "completed", "error": "failed", "denied": "failed"}
 # npm's SDK throws on `response.cancelled`.
@@ -46,7 +48,13 @@ class Projection:
         self._delta = b""
 
     def read(self, events: Iterable[ev.Event]) -> bytes:
+        return b"".join(self.chunks(events))
+
+    def chunks(self, events: Iterable[ev.Event]) -> Iterator[bytes]:
+        """Encodes only as far as it is asked, so that little is kept for a reader who stalls."""
         for event in events:
+            if self._frames.pending_bytes >= CHUNK_BYTES:
+                yield self._frames.take()
             if isinstance(event, ev.TextShown | ev.ReasoningShown):
                 apply(self.turn, event)
                 if event.item != self._writing_item:
@@ -57,7 +65,7 @@ class Projection:
             else:
                 self.turn, self._begun = fold([event]), True
                 self._announce("created")
-        return self._frames.take()
+        yield self._frames.take()
 
     def snapshot(self) -> Json:
         return response_json(self.turn, [shown for _, shown in self.shown()])

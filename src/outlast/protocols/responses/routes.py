@@ -148,7 +148,8 @@ async def _stream(runtime: Runtime, turn_id: str, after: int) -> AsyncGenerator[
     projection = Projection(after)
     async with contextlib.aclosing(runtime.follow(turn_id)) as batches:
         async for batch in batches:
-            yield projection.read(batch)
+            for chunk in projection.chunks(batch):
+                yield chunk
 
 
 def _resolution(given: shapes.Choice | shapes.Resolutions) -> Resolution | Mapping[str, Resolution]:
