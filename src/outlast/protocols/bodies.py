@@ -26,7 +26,8 @@ def parse_json(body: bytes, max_depth: int) -> Any:
         value = json.loads(body)
         if _depth(value) > max_depth:
             raise RecursionError
-        return json.loads(mend(json.dumps(value, ensure_ascii=False, allow_nan=False)))
+        text = json.dumps(value, ensure_ascii=False, allow_nan=False)
+        return value if (mended := mend(text)) == text else json.loads(mended)
     except RecursionError:
         message = f"The body is nested more than {max_depth} levels deep. Flatten it."
         raise Refusal("invalid", "too_deep", message) from None
