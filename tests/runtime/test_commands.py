@@ -273,3 +273,16 @@ async def test_a_turn_whose_agent_is_gone_can_be_cancelled_and_its_conversation_
     await shop.runtime.cancel(OPERATOR, a)
     await shop.outcome(await shop.send("b", after=a))
     assert shop.said() == ["a", "Hel", "b"]
+
+
+async def test_a_conditional_delete_never_takes_a_message_that_raced_it(shop):
+    shop.script(lambda request: "A")
+    await shop.open()
+    conversations = shop.runtime.conversations
+    empty = await conversations.create(OPERATOR)
+    sent, _ = await race(
+        shop.send("a", conversation_id=empty.id),
+        conversations.delete(OPERATOR, empty.id, only_if=lambda found: found.head is None),
+    )
+    (found,) = await race(conversations.get(OPERATOR, empty.id))
+    assert sent == found

@@ -62,17 +62,23 @@ class Conversations:
             if await self._ledger.commit(commands.reorder(found, first, self._env.now())):
                 return
 
-    async def delete(self, caller: Caller, conversation_id: str) -> None:
+    async def delete(
+        self,
+        caller: Caller,
+        conversation_id: str,
+        only_if: Callable[[Conversation], bool] = lambda _: True,
+    ) -> bool:
+        """Returns whether it did. `only_if` sees the very record that the deletion replaces."""
         caller.require("chat", "delete a conversation")
-        while True:
-            found = await self.get(caller, conversation_id)
+        while only_if(found := await self.get(caller, conversation_id)):
             unfinished = [queued.turn_id for queued in found.queue]
             if found.head and found.phase in ("running", "failed"):
                 unfinished.append(found.head)
             turns = [await self._ledger.turn(turn_id) for turn_id in unfinished]
             now = self._env.now()
             if await self._ledger.commit(commands.delete_conversation(found, turns, caller, now)):
-                return
+                return True
+        return False
 
     async def logs(self, caller: Caller, conversation_id: str) -> list[list[Event]]:
         """The logs of the turns that have started, oldest first, without deleted or unstored ones.

@@ -73,9 +73,7 @@ class Sessions:
     async def dispose(self, uri: str) -> None:
         """VS Code also disposes of sessions that it still shows, so a history is only archived."""
         record = await self.find(uri)
-        if is_unused(record):
-            await self.runtime.conversations.delete(self.caller, record.id)
-        else:
+        if not await self.runtime.conversations.delete(self.caller, record.id, only_if=is_unused):
             await self._remember(record, lambda _: {"archived": True})
 
     async def change(self, record: Conversation, dispatch: shapes.Dispatch) -> Json:
