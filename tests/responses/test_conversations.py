@@ -134,3 +134,28 @@ async def test_checkpoints_are_listed_shown_and_restored(serve):
     assert "+two" in (await api.get(f"/responses/{second.id}/checkpoint"))["diff"]
     assert (await api.post(f"/responses/{first.id}/checkpoint/restore")).json == listed[0]
     assert (api.runtime.env.workspaces.folder(its) / "note.txt").read_text() == "one"
+
+
+async def test_a_title_never_quotes_a_deleted_or_unstored_message(serve):
+    api = await serve(lambda request: "Ok.")
+    conversation = (await api.sdk.conversations.create()).id
+    path = f"/conversations/{conversation}"
+
+    async def say(text, **fields):
+        return (await api.sdk.responses.create(input=text, conversation=conversation, **fields)).id
+
+    async def title():
+        return (await api.get(path))["outlast"]["title"]
+
+    await say("Unstored", store=False)
+    assert await title() == ""
+    first, second = await say("First"), await say("Second")
+    await api.sdk.responses.delete(second)
+    assert await title() == "First"
+    await api.sdk.responses.delete(first)
+    assert await title() == ""
+    items = [{"role": "user", "content": text} for text in ("One", "Two")]
+    added = (await api.post(f"{path}/items", {"items": items})).json["data"]
+    for item, left in zip(added, ("Two", ""), strict=True):
+        await api.send("DELETE", f"{path}/items/{item['id']}")
+        assert await title() == left

@@ -237,3 +237,12 @@ async def test_agents_are_listed_as_models(serve):
     assert (await api.sdk.models.retrieve("shop")).object == "model"
     unknown = await api.post("/responses", {"model": "gpt", "input": "Hi"})
     assert unknown.refusal == (404, "model_not_found", "model")
+
+
+async def test_forcing_a_tool_call_takes_the_override_permission(serve):
+    api = await serve(["Ok."])
+    for choice in ("required", {"type": "function", "name": "charge"}):
+        forced = await api.post("/responses", {"input": "Hi", "tool_choice": choice}, key="ada")
+        assert forced.refusal == (403, "permission_denied", None)
+    free = await api.post("/responses", {"input": "Hi", "tool_choice": "auto"}, key="ada")
+    assert free.json["status"] == "completed"

@@ -15,8 +15,9 @@ def check_permissions(caller: Caller, given: tuple[Input, ...], options: Options
     if not approvals or approvals < len(given):
         caller.require("chat", "send a message")
     instructs = any(isinstance(each, Prompt) and each.role != "user" for each in given)
-    if instructs or options.instructions or options.client_tools:
-        caller.require("override", "set instructions or declare tools")
+    forces_a_call = options.settings.tool_choice not in (None, "auto", "none")
+    if instructs or options.instructions or options.client_tools or forces_a_call:
+        caller.require("override", "set instructions, declare tools or force a tool call")
 
 
 def answers_in(given: tuple[Input, ...], open_calls: tuple[OpenCall, ...]) -> list[Answer]:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from msgspec.structs import replace
 
-from outlast.core import batch, results
+from outlast.core import batch, results, titles
 from outlast.core import events as ev
 from outlast.core.actions import End
 from outlast.core.callers import Caller
@@ -52,7 +52,7 @@ def admit(
     max_queue: int,
 ) -> Transition:
     """A new message. `answers` says that it answers calls that the latest turn left open."""
-    t = Transition(conversation, created.at)
+    t = Transition(titles.titled(conversation, created), created.at)
     queue, phase = conversation.queue, conversation.phase
     busy = phase == "running" or bool(queue and (phase == "idle" or queue[0].urgent))
     if busy and (answers or if_busy == "reject"):
@@ -98,7 +98,9 @@ def add_note(conversation: Conversation, note: Turn) -> Transition:
     """Input that joins the history and asks for no answer."""
     if conversation.phase != "idle" or conversation.queue:
         raise _locked("Add items once it has ended and nothing waits for an answer.")
-    t = Transition(replace(conversation, head=note.id), note.created.at)
+    t = Transition(
+        replace(titles.titled(conversation, note.created), head=note.id), note.created.at
+    )
     t.appends.append((note, (ev.Began(conversation.head), ev.Ended(t.now, "completed"))))
     return t
 
@@ -106,7 +108,8 @@ def add_note(conversation: Conversation, note: Turn) -> Transition:
 def forget(conversation: Conversation, turn: Turn, event: ev.Forgotten) -> Transition:
     if conversation.head == turn.id and conversation.phase != "idle":
         raise _locked("Delete its items once it has ended and nothing waits for an answer.")
-    return Transition(conversation, event.at, [(turn, (event,))])
+    retitled = titles.without_inputs(conversation, turn, event.inputs)
+    return Transition(retitled, event.at, [(turn, (event,))])
 
 
 def end(conversation: Conversation, turn: Turn, action: End) -> Transition:
@@ -167,7 +170,7 @@ def retry(
 
 def delete(conversation: Conversation, turn: Turn, caller: Caller, now: int) -> Transition:
     """Cancels the turn. If it was the latest and is at rest, the next will not follow from it."""
-    t = Transition(conversation, now)
+    t = Transition(titles.without_inputs(conversation, turn, range(len(turn.created.input))), now)
     _cancel(t, turn, caller)
     if conversation.head == turn.id and conversation.phase != "running":
         _set(t, head=turn.parent, phase="idle")

@@ -10,7 +10,7 @@ from outlast.core.answers import Answer, answers_in, check_answers, check_permis
 from outlast.core.callers import Caller
 from outlast.core.events import FORMAT, Created, FollowUp, Options
 from outlast.core.fold import fold
-from outlast.core.messages import Approval, Input, Prompt, Text, ToolResult, Value
+from outlast.core.messages import Approval, Input, ToolResult, Value
 from outlast.core.records import Conversation
 from outlast.core.refusals import Refusal
 from outlast.core.state import Turn
@@ -20,8 +20,6 @@ from outlast.runtime.repeats import Identity, Repeats
 from outlast.runtime.scheduler import Scheduler
 from outlast.runtime.tasks import Tasks
 from outlast.store import Reservation, TurnRecord
-
-TITLE_CHARS = 80
 
 
 class NewTurn(Value, kw_only=True):
@@ -105,7 +103,7 @@ class Admission:
             transition = commands.dismiss(conversation, created, request.caller)
         else:
             transition = commands.admit(
-                replace(conversation, title=conversation.title or title_of(created.input)),
+                conversation,
                 head,
                 created,
                 request.caller,
@@ -211,12 +209,6 @@ def record_of(created: Created, conversation: Conversation, fingerprint: str | N
         hidden=not created.options.store,
         fingerprint=fingerprint,
     )
-
-
-def title_of(given: tuple[Input, ...]) -> str:
-    prompts = (each for each in given if isinstance(each, Prompt) and each.role == "user")
-    texts = (part.text for each in prompts for part in each.content if isinstance(part, Text))
-    return " ".join(next(texts, "")[: TITLE_CHARS * 2].split())[:TITLE_CHARS]
 
 
 def _answered(approval: Approval) -> Reservation:

@@ -14,7 +14,7 @@ from outlast.core.fold import fold
 from outlast.core.messages import Input
 from outlast.core.records import Conversation
 from outlast.core.refusals import Refusal
-from outlast.runtime.admission import new_conversation, record_of, title_of
+from outlast.runtime.admission import new_conversation, record_of
 from outlast.runtime.environment import Environment
 from outlast.runtime.ledger import Ledger, not_found
 from outlast.store import TurnUpdate
@@ -143,9 +143,8 @@ class Conversations:
             )
         )
         note = fold([created])
-        titled = replace(conversation, title=conversation.title or title_of(note.created.input))
         return await self._ledger.commit(
-            commands.add_note(titled, note),
+            commands.add_note(conversation, note),
             new_turn=(record_of(note.created, conversation, None), data),
             updates=[TurnUpdate(note.id, parent_id=conversation.head)],
         )
