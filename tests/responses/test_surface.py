@@ -210,3 +210,11 @@ async def test_no_request_gives_a_500(serve):
         assert reply.status < 500, (endpoint.method, path + query, data, headers)
         statuses.add(reply.status)
     assert {200, 400, 404, 409} <= statuses
+
+
+async def test_a_body_of_countless_values_is_refused_but_a_long_text_is_not(serve):
+    api = await serve(["Hello."])
+    refused = await api.post("/responses", {"input": [[]] * 300_000})
+    assert refused.refusal == (400, "too_many_values", None)
+    accepted = await api.post("/responses", {"input": '["",{\\' * 300_000})
+    assert accepted.json["status"] == "completed"

@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import islice
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -15,6 +16,10 @@ Json = dict[str, Any]
 
 Id = Annotated[str, msgspec.Meta(min_length=1, max_length=500)]
 
+# Parsing holds up the event loop, and its cost grows with the values far more than with the bytes.
+MAX_TOKENS = 500_000
+_TOKEN = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|[,\[{]', re.DOTALL)
+
 _MAX_COMPLAINT_CHARS = 300
 _PLACE = re.compile(r"(.*) - at `(?:key` in `)?\$\.?([\w.\[\]]*)`", re.DOTALL)
 _FIELD = re.compile(r"Object (contains unknown|missing required) field `(.*)`$", re.DOTALL)
@@ -22,6 +27,9 @@ _FIELD = re.compile(r"Object (contains unknown|missing required) field `(.*)`$",
 
 def parse_json(body: bytes, max_depth: int) -> Any:
     """Half a surrogate pair, which JavaScript makes by cutting a string, becomes U+FFFD."""
+    if len(body) > MAX_TOKENS and any(islice(_TOKEN.finditer(body), MAX_TOKENS, None)):
+        message = f"The body has over {MAX_TOKENS:,} strings, commas and brackets. Send less."
+        raise Refusal("invalid", "too_many_values", message)
     try:
         value = json.loads(body)
         if _depth(value) > max_depth:

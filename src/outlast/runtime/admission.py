@@ -168,13 +168,10 @@ class Admission:
         agents = self._env.agents
         only = next(iter(agents)) if len(agents) == 1 else None
         name = asker.created.agent if asker else request.agent or only or conversation.agent
-        known = f"This host has: {', '.join(agents)}."
         if not name:
-            raise Refusal("invalid", "missing_model", f"Name an agent. {known}", param="model")
-        if name not in agents:
-            message = f"There is no agent named {name[:100]!r}. {known}"
-            raise Refusal("not_found", "model_not_found", message, param="model")
-        agent = agents[name]
+            message = f"Name an agent. This host has: {', '.join(agents)}."
+            raise Refusal("invalid", "missing_model", message, param="model")
+        agent = self._env.agent(name)
         return Created(
             at=self._env.now(),
             format=FORMAT,

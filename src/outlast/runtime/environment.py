@@ -9,6 +9,7 @@ from typing import Any
 from outlast.agent import Agent
 from outlast.agent.workspace import Workspaces
 from outlast.core import ids
+from outlast.core.refusals import Refusal
 from outlast.runtime.observer import Observer
 from outlast.store import Store
 
@@ -43,6 +44,14 @@ class Environment:
     now: Callable[[], int] = _wall_clock_ms
     rng: random.Random = field(default_factory=random.SystemRandom)
     _last_id_at: int = field(default=0, init=False)
+
+    def agent(self, name: str) -> Agent[Any]:
+        """For a name that a client gave."""
+        if name not in self.agents:
+            known = ", ".join(self.agents)
+            message = f"There is no agent named {name[:100]!r}. This host has: {known}."
+            raise Refusal("not_found", "model_not_found", message, param="model")
+        return self.agents[name]
 
     def new_id(self, prefix: str) -> str:
         # Ids made within one millisecond must still sort in the order in which they were made.

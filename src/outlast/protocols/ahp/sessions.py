@@ -56,13 +56,8 @@ class Sessions:
         return await self.runtime.env.store.conversations(page, owner=owner)
 
     async def create(self, request: shapes.CreateSession) -> None:
-        agents = self.runtime.env.agents
-        agent = request.provider or next(iter(agents))
-        if agent not in agents:
-            message = (
-                f"There is no agent named {agent[:100]!r}. This host has: {', '.join(agents)}."
-            )
-            raise Refusal("not_found", "model_not_found", message)
+        env = self.runtime.env
+        agent = env.agent(request.provider or next(iter(env.agents))).name
         if request.channel.startswith(("ahp-chat:", "ahp-root:")):
             raise Refusal("invalid", "invalid_value", "Name a session as in ahp-session:/UUID.")
         memo = SessionMemo(request.channel, request.working_directories)

@@ -125,11 +125,7 @@ async def list_models(exchange: Exchange) -> Response:
 
 async def retrieve_model(exchange: Exchange) -> Response:
     """Get an agent."""
-    agents, name = exchange.runtime.env.agents, exchange.path()
-    if name not in agents:
-        message = f"There is no agent named {name[:100]!r}. This host has: {', '.join(agents)}."
-        raise Refusal("not_found", "model_not_found", message, param="model")
-    return json_reply(_model(agents[name]))
+    return json_reply(_model(exchange.runtime.env.agent(exchange.path())))
 
 
 async def _snapshot(runtime: Runtime, turn_id: str) -> Json:
