@@ -128,7 +128,10 @@ def test_ctrl_c_and_steering_keep_the_conversation(serve):
 def test_a_call_is_denied_by_a_script_and_approved_in_a_terminal(serve):
     close = Call("close", {"account": 7})
     shop = serve(close, "Left open.", close, "Closed.")
-    assert "Needs approval" in shop.outlast("invoke", "Close 7").stderr
+    with shop.outlast.terminal("invoke", "--no-prompt", "Close 7") as terminal:
+        assert terminal.drive({}) == 0
+        assert "Needs approval" in terminal.screen
+    assert "Needs approval" in shop.outlast("responses", "follow").stderr
     denied = shop.outlast("responses", "deny", "--reason", "Not yet.")
     assert (denied.stdout, shop.effects) == ("Left open.\n", [])
     with shop.outlast.terminal("invoke", "Now close it") as terminal:

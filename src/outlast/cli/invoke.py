@@ -57,6 +57,9 @@ def invoke(
         bool, typer.Option("--steer", help="Stop the running turn and carry on from there.")
     ] = False,
     queue: Annotated[bool, typer.Option("--queue", help="Wait for the running turn.")] = False,
+    no_prompt: Annotated[
+        bool, typer.Option("--no-prompt", help="Never ask for an approval; print the commands.")
+    ] = False,
     protocol: ProtocolOption = Protocol.RESPONSES,
     json: JsonOption = False,
     endpoint: EndpointOption = None,
@@ -89,7 +92,7 @@ def invoke(
         if resume or cancel:
             if second is not None:
                 fail("--resume and --cancel take no message, only the agent's name.")
-            _pick_up(session, first, protocol, cancel)
+            _pick_up(session, first, protocol, cancel=cancel, asks=not no_prompt)
         agent, message = _agent_and_message(session, first, second, file)
         if protocol is Protocol.INVOCATIONS:
             invocations.start(session, message, agent, resumable, no_wait)
@@ -114,7 +117,7 @@ def invoke(
             _leave(session, turn)
         if turn.response.status == "queued" and (steer or queue):
             say(summary(turn.response), dim=True)
-        following.attend(session, turn, cancels=not resumable)
+        following.attend(session, turn, cancels=not resumable, asks=not no_prompt)
 
 
 def _check_flags(given: dict[str, bool]) -> None:
@@ -126,7 +129,9 @@ def _check_flags(given: dict[str, bool]) -> None:
         fail("--no-wait needs --resumable.")
 
 
-def _pick_up(session: Session, agent: str | None, protocol: Protocol, cancel: bool) -> NoReturn:
+def _pick_up(
+    session: Session, agent: str | None, protocol: Protocol, *, cancel: bool, asks: bool
+) -> NoReturn:
     client = session.client
     if protocol is Protocol.INVOCATIONS:
         invocation_id = client.invocations.saved_id(agent)
@@ -135,7 +140,7 @@ def _pick_up(session: Session, agent: str | None, protocol: Protocol, cancel: bo
         invocations.wait(session, invocation_id)
     if cancel:
         following.cancel(session, client.saved_id(agent))
-    following.attend(session, client.resume(agent))
+    following.attend(session, client.resume(agent), asks=asks)
 
 
 def _leave(session: Session, turn: Turn) -> NoReturn:

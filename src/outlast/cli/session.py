@@ -71,7 +71,10 @@ def connect(
 
 def explain(error: ClientError) -> str:
     if isinstance(error, Unreachable) and not error.sent:
-        return f"{error} Start a host with `outlast run`, or name another with --endpoint."
+        return (
+            f"{error} Start a host with `outlast run`, check a deployment with `outlast doctor`, "
+            "or name another server with --endpoint."
+        )
     if isinstance(error, HTTPError) and error.status == 401:
         return f"{error} Give the server's key with --api-key or OUTLAST_API_KEY."
     return str(error)

@@ -95,7 +95,7 @@ def _describe(env: Environment) -> dict[str, object]:
         "engine": release and release.engine,
         "image": release and release.image,
         "previous": state.previous,
-        "database": database.describe(settings.postgres_url or str(env.data / "outlast.db")),
+        "database": database.describe(database.location(env, settings)),
         "variables": list(settings.variables),
         "running": list(dict.fromkeys(running)),
         "folder": str(env.folder),

@@ -119,6 +119,8 @@ def _suggest_next_steps(folder: Path, choices: scaffold.Choices) -> None:
     provider = choices.model.partition(":")[0].removesuffix("-chat")
     if provider in ("openai", "anthropic"):
         say(f"\nThe model needs {provider.upper()}_API_KEY, in your shell or in {folder / '.env'}.")
+        if ".env" not in (folder / ".gitignore").read_text(errors="replace").split():
+            say("Your .gitignore does not list .env. Add it before you put a key there.")
     if choices.model == f"local:{scaffold.PROVIDERS['local'][1]}":
         say("\nThis model (724 MB) suits a first run. Real work needs a larger one.")
     change = [] if folder.resolve() == Path.cwd() else [shlex.join(["cd", str(folder)])]

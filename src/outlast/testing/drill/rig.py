@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import logging
+import multiprocessing
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +61,7 @@ def main(
 ) -> None:
     """Starts the run in `folder`, or goes on with it. Without answers, it records them."""
     os.setsid()  # so that whatever the tools start can be ended with it
+    threading.Thread(target=_end_with_the_drill, daemon=True).start()
     os.environ.clear()
     os.environ.update(variables)
     with (folder / LOG).open("ab") as log, Path(os.devnull).open("rb") as nothing:
@@ -165,3 +169,10 @@ async def _watch(host: Host, turn: TurnHandle, notes: Notes) -> None:
             for event in batch:
                 notes.add(Seen(turn.id, position, event))
                 position += 1
+
+
+def _end_with_the_drill() -> None:
+    """A drill that is killed must not leave a host behind that runs real tools."""
+    if drill := multiprocessing.parent_process():
+        drill.join()
+        os.killpg(0, signal.SIGKILL)
