@@ -4,6 +4,7 @@ import argparse
 import os
 import resource
 import signal
+import sys
 import time
 from functools import partial
 
@@ -56,4 +57,7 @@ async def measure(section):
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except KeyboardInterrupt:
+        sys.exit(130)

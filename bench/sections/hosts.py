@@ -24,45 +24,51 @@ async def run(upstream):
             peers.relay(upstream),
         ) as clients:
             await loads.warm_up(clients)
-            lone = await loads.rounds(loads.lone_turn, clients, 31)
-            replays = await replay_rates(clients[:AZURE_BARE])
-            paced = await loads.rounds(loads.paced, clients)
-            unpaced = await loads.rounds(loads.unpaced, clients, 3)
+            targets(*[row for part in (one_turn, paced, unpaced) for row in await part(clients)])
 
-    rate, cpu = ([each[figure] for each in unpaced] for figure in ("deltas/s", "cpu_us"))
-    table(
-        ("Unpaced", "Deltas/s", "CPU per delta, µs", "Text events per turn"),
-        [
-            (name, spread(rate[n]), spread(cpu[n]), spread(unpaced[n]["events"]))
-            for n, name in enumerate(NAMES)
-        ],
-    )
-    cpu, first = ([each[figure] for each in paced] for figure in ("cpu_us", "first_ms"))
-    table(
-        ("Paced", "CPU per delta, µs", "First delta, ms", "Text events per turn"),
-        [
-            (name, spread(cpu[n]), spread(first[n]), spread(paced[n]["events"]))
-            for n, name in enumerate(NAMES)
-        ],
-    )
-    alone = [each["first_ms"] for each in lone]
-    table(
-        ("One turn", "First delta, ms", "Replay, deltas/s"),
-        zip(NAMES, map(spread, alone), [*map(spread, replays), "", ""], strict=True),
-    )
-    later_ms = median(alone[SQLITE]) - median(alone[RELAY])
-    targets(
+
+async def unpaced(clients):
+    columns = {"deltas/s": "Deltas/s", "cpu_us": "CPU per delta, µs", "events": "Events per turn"}
+    rate, _, _ = show("Unpaced", columns, await loads.rounds(loads.unpaced, clients, 3))
+    return [
         target("Unpaced rate over Azure with its store", ratios(rate, SQLITE, AZURE), "≥", 30),
         target("Unpaced rate over Azure with none", ratios(rate, SQLITE, AZURE_BARE), "≥", 5),
         target("Unpaced rate, PostgreSQL over SQLite", ratios(rate, POSTGRES, SQLITE), "≥", 0.5),
+    ]
+
+
+async def paced(clients):
+    columns = {"cpu_us": "CPU per delta, µs", "first_ms": "First delta, ms"}
+    columns["events"] = "Events per turn"
+    cpu, first, _ = show("Paced", columns, await loads.rounds(loads.paced, clients))
+    return [
         target("Paced CPU per delta over the relay", ratios(cpu, SQLITE, RELAY), "≤", 2),
         target("Paced first delta, Azure's over Outlast's", ratios(first, AZURE, SQLITE), "≥", 8),
+    ]
+
+
+async def one_turn(clients):
+    results = await loads.rounds(loads.lone_turn, clients, 31)
+    (first,) = show("One turn", {"first_ms": "First delta, ms"}, results)
+    (rate,) = show("Replay", {"deltas/s": "Deltas/s"}, await replays(clients[:AZURE_BARE]))
+    later_ms = median(first[SQLITE]) - median(first[RELAY])
+    return [
         target("One turn's first delta, after the relay's", later_ms, "≤", 5, " ms"),
-        target("Replay rate over Azure", ratios(replays, SQLITE, AZURE), "≥", 5),
-    )
+        target("Replay rate over Azure", ratios(rate, SQLITE, AZURE), "≥", 5),
+    ]
 
 
-async def replay_rates(clients):
+def show(load, columns, results):
+    """Prints a row for each host. For each column, gives the hosts' results."""
+    rows = [
+        (NAMES[n], *(spread(result[figure]) for figure in columns))
+        for n, result in enumerate(results)
+    ]
+    table((load, *columns.values()), rows)
+    return [[result[figure] for result in results] for figure in columns]
+
+
+async def replays(clients):
     """The turns are paced, so that their deltas are stored one by one."""
     turns = [client.turn(Script(REPLAYED_DELTAS, gap_ms=15)) for client in clients]
     turns = dict(zip(clients, await asyncio.gather(*turns), strict=True))
@@ -74,4 +80,4 @@ async def replay_rates(clients):
         reading.check()
         return {"deltas/s": rate}
 
-    return [each["deltas/s"] for each in await loads.rounds(replay, clients, 9)]
+    return await loads.rounds(replay, clients, 9)
