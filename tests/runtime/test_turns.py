@@ -184,3 +184,25 @@ async def test_turns_beyond_the_limit_wait_their_turn(shop):
     assert await shop.runtime.env.store.backlog() == 3
     gate.open()
     assert [(await shop.outcome(each)).status for each in turn_ids] == ["completed"] * 5
+
+
+async def test_the_model_gets_no_result_that_a_crash_could_still_lose(shop):
+    stored, stored_when_asked = [], []
+
+    def script(request):
+        stored_when_asked.append(any(b"tool_finished" in row for row in stored))
+        return "Done." if len(request.messages) > 1 else Call("pay")
+
+    shop.script(script).tool(name="pay")(lambda: "paid")
+    await shop.open()
+    store = shop.runtime.env.store
+    commit = store.commit
+
+    async def noting(writes):
+        outcomes = await commit(writes)
+        stored.extend(row for write in writes for row in getattr(write, "events", ()))
+        return outcomes
+
+    store.commit = noting
+    await shop.outcome(await shop.send("Hi"))
+    assert stored_when_asked == [False, True]

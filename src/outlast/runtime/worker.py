@@ -84,6 +84,8 @@ class Worker:
         while self._turn.worker:
             self._journal.check()
             self._journal.append(self.tool_runs.collect())
+            if self._turn.batch:
+                await self._journal.flush()  # a result that a crash took would be unknown
             await self._do(decide(self._turn, self._situation()))
         return self._turn.ending is not None
 
