@@ -3,8 +3,8 @@
 import asyncio
 
 from outlast.store import Append, Change, Notice, StoreUnavailable
-from outlast.store.sqlite.memory import MemoryStore, memory_database
 from tests.simulation.loop import Process
+from tests.store.memory import MemoryStore, memory_database
 
 WRITES = ("claim", "renew", "release", "claim_jobs", "postpone_jobs", "expire", "erase")
 

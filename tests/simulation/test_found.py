@@ -12,8 +12,8 @@ from outlast.core.parts import CallFragment, Finish
 from outlast.core.refusals import Refusal
 from outlast.runtime import Environment, NewTurn, Runtime, Tuning
 from outlast.store import StoreUnavailable
-from outlast.store.sqlite.memory import MemoryStore, memory_database
 from tests.simulation.loop import VirtualLoop
+from tests.store.memory import MemoryStore, memory_database
 
 
 def on_virtual_time(test):

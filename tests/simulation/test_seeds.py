@@ -13,9 +13,9 @@ from outlast.core import codec
 from outlast.runtime.journal import Journal
 from outlast.runtime.worker import Worker
 from outlast.store import Append
-from outlast.store.sqlite.memory import MemoryStore
 from tests.simulation.simulation import simulate
 from tests.simulation.world import World
+from tests.store.memory import MemoryStore
 
 pytestmark = pytest.mark.timeout(900)  # pure CPU, which a busy machine stretches
 

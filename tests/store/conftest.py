@@ -1,7 +1,7 @@
 import pytest
 
 from outlast.store import open_store
-from outlast.store.sqlite.memory import MemoryStore, memory_database
+from tests.store.memory import MemoryStore, memory_database
 
 
 @pytest.fixture(params=["sqlite", "postgres", "memory"])

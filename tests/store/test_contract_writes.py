@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from outlast.core.records import Stop
 from outlast.store import Append, Delivered, Lease, Reservation, TurnUpdate
-from outlast.store.sqlite.memory import MemoryStore, memory_database
+from tests.store.memory import MemoryStore, memory_database
 from tests.store.records import HOUR_MS, change, conversation, edit, ids, job, running, turn
 
 

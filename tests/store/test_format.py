@@ -8,7 +8,7 @@ from pathlib import Path
 from outlast.core.callers import Caller
 from outlast.store import ApiKey, Append, Reservation, migrations
 from outlast.store.copying import TABLES
-from outlast.store.sqlite.memory import memory_database
+from tests.store.memory import memory_database
 from tests.store.records import HOUR_MS, change, conversation, job, turn
 
 FORMAT_1 = Path(__file__).with_name("format-1.sql")

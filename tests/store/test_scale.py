@@ -3,7 +3,7 @@
 import re
 
 from outlast.store import Append, Delivered, Lease, Page, Reservation, TurnUpdate
-from outlast.store.sqlite.memory import MemoryStore, memory_database
+from tests.store.memory import MemoryStore, memory_database
 from tests.store.records import add_ended, change, conversation, edit, job, running, until
 
 PARTIAL_INDEXES = {"turns_queued", "turns_in_progress", "conversations_vacant"}

@@ -11,7 +11,7 @@ from contextlib import closing
 import pytest
 
 from outlast.store import Append, StoreError, StoreInUse, open_store
-from outlast.store.sqlite.memory import MemoryStore, memory_database
+from tests.store.memory import MemoryStore, memory_database
 from tests.store.records import HOUR_MS, add_ended, running
 
 PRELUDE = """
