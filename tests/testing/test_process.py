@@ -12,7 +12,7 @@ from outlast import Agent
 
 child = subprocess.Popen([sys.executable, "-c", "import signal; signal.pause()"])
 print(os.environ["GREETING"], child.pid)
-agent = Agent("shop", model="openai-chat:any")
+agent = Agent("shop", model="ollama:any")
 """
 
 
