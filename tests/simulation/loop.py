@@ -105,8 +105,10 @@ class VirtualLoop(asyncio.AbstractEventLoop):
         """Called at garbage collection, which no seed controls. `unheard` tells the same."""
 
     def unheard(self):
-        """The exceptions of tasks that nobody asked for their result."""
-        return [task.exception() for task in self.tasks if task._log_traceback]
+        """The exceptions that nobody asked for, unless whoever was about to has died."""
+        never_run = (each for process in self.processes if process.dead for each in process.parked)
+        awaited = {id(argument) for each in never_run for argument in each.arguments or ()}
+        return [t.exception() for t in self.tasks if t._log_traceback and id(t) not in awaited]
 
     def run(self, main):
         """Until `main` returns or `interrupted` is set. Whatever is left is then unwound."""

@@ -113,8 +113,7 @@ class Simulation:
         for host in self.hosts:
             world.require(not host.own_tasks(), "nothing left over", host.own_tasks())
         for error in world.loop.unheard():
-            # Its host died before it could look.
-            explained = isinstance(error, Injected) or str(error).startswith("Injected")
+            explained = isinstance(error, Injected)  # its host died before it could look
             world.require(explained, "no unexplained error", "nobody heard of", _described(error))
 
     async def _settle(self):
