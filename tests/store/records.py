@@ -30,7 +30,7 @@ def job(id="j", turn_id="t", **fields):
 
 
 def change(record, **parts):
-    return Change(id=f"change-{next(_numbers)}", conversation=record, **parts)
+    return Change(id=f"new-change-{next(_numbers)}", conversation=record, **parts)
 
 
 def running(id="t", conversation_id=None, lease_ms=HOUR_MS, agent="shop", **parts):
