@@ -139,3 +139,7 @@ def test_an_event_that_is_sent_before_its_commit_is_caught(monkeypatch):
 
     monkeypatch.setattr(Journal, "take", take_and_publish)
     assert first_failure().broken[0] == "committed before seen"
+
+
+def test_a_frozen_replica_wakes_to_find_its_claimed_turn_erased():
+    assert simulate(68176).broken is None

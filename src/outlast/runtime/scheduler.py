@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 from outlast.core.records import Conversation
+from outlast.core.refusals import Refusal
 from outlast.core.state import Turn
 from outlast.runtime.environment import Environment
 from outlast.runtime.journal import LeaseLost
@@ -174,7 +175,14 @@ class Scheduler:
         record = await self._env.store.turn(lease.turn_id)
         if record is None:
             raise LeaseLost
-        conversation, turn = await self._ledger.with_conversation(record.id, record.conversation_id)
+        try:
+            conversation, turn = await self._ledger.with_conversation(
+                record.id, record.conversation_id
+            )
+        except Refusal as refusal:
+            if refusal.kind != "not_found":
+                raise
+            raise LeaseLost from None  # another worker has ended it, and it has been erased
         if turn.ending or conversation.head != turn.id:
             raise LeaseLost
         worker = self.held[turn.id].worker = self._worker(lease, conversation, turn)
