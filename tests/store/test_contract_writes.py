@@ -50,9 +50,9 @@ async def test_a_stale_worker_is_refused_even_if_it_writes_what_its_successor_wr
 
 
 async def test_thousands_of_appends_and_very_long_ones_fit_in_one_batch(store):
-    names = [f"t{number:04}" for number in range(700)]
+    names = [f"t{number:04}" for number in range(1100)]
     await store.commit([running(name) for name in names])
-    sizes = [2500, 1024, 1025, *[3] * 697]
+    sizes = [2500, 1024, 1025, *[3] * 1097]
     batch = [Append(name, 1, (b"x",) * size, 1) for name, size in zip(names, sizes, strict=True)]
     for _ in range(2):
         assert all(await store.commit(batch))
@@ -129,6 +129,42 @@ async def test_a_batch_has_the_outcome_of_its_writes_one_by_one(store, seed):
         assert await store.commit(batch) == expected
     for name in "abc":
         assert await store.events(name) == await reference.events(name)
+
+
+LINKED = {
+    "a name": (
+        {"reservations": (Reservation("once", "a"),)},
+        {"reservations": (Reservation("once", "b"),)},
+        False,
+    ),
+    "a parent": (
+        {"new_turn": turn("new", "c-a")},
+        {"new_turn": turn("child", "c-b", parent_id="new")},
+        True,
+    ),
+    "a new turn": ({"new_turn": turn("new", "c-a")}, {"new_turn": turn("new", "c-b")}, False),
+    "a lease": (
+        {"updates": (TurnUpdate("b", "failed"),)},
+        {"appends": (Append("b", 1, (b"x",), 1),)},
+        False,
+    ),
+}
+
+
+@pytest.mark.parametrize("link", LINKED)
+async def test_a_change_sees_what_its_batch_did_in_another_conversation(store, link):
+    await store.commit([running("a"), running("b")])
+    first, second, applied = LINKED[link]
+    batch = [change(conversation("c-a", 2), **first), change(conversation("c-b", 2), **second)]
+    assert await store.commit([*batch, batch[0]]) == [True, applied, True]
+
+
+async def test_later_updates_of_a_turn_win_and_each_status_ends_a_lease(store):
+    await store.commit([running()])
+    failed, reopened = TurnUpdate("t", "failed", ended_at=5), TurnUpdate("t", "in_progress")
+    await edit(store, "c-t", updates=(failed, reopened))
+    assert await store.turn("t") == turn("t", "c-t", status="in_progress", ended_at=5)
+    assert await store.claim(["shop"], 1, HOUR_MS) == [Lease("t", 4)]
 
 
 async def test_claims_take_the_oldest_free_turns_of_known_agents(store):

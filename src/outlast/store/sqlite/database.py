@@ -8,12 +8,15 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import msgspec
+
 from outlast.core.records import Job
 from outlast.store import batches, migrations, rows
 from outlast.store.contract import Lease, StoreError, Write
 from outlast.store.queries import Queries
 from outlast.store.rows import Row, storable, unescape
-from outlast.store.sqlite import erasing, writes
+from outlast.store.sqlite import appends, changes, erasing
+from outlast.store.sqlite.bulk import json_list
 
 T = TypeVar("T")
 
@@ -21,6 +24,9 @@ CURRENT_LEASES = """number IN (
     SELECT number FROM json_each($1) AS lease CROSS JOIN turns
     ON turns.id = json_extract(lease.value, '$[0]') AND token = json_extract(lease.value, '$[1]')
 )"""
+FORGET_FINGERPRINTS = (
+    "UPDATE turns SET fingerprint = NULL WHERE id IN (SELECT value FROM json_each(?))"
+)
 
 
 class Database:
@@ -55,7 +61,7 @@ class Database:
 
     def query(self, sql: str, *parameters: Any) -> list[Row]:
         values = [
-            writes.json_list(value) if isinstance(value, list) else value
+            json_list(value) if isinstance(value, list) else value
             for value in map(storable, parameters)
         ]
         return self.connection.execute(_translate(sql), values).fetchall()
@@ -68,20 +74,29 @@ class Database:
 
     def commit(self, batch: Sequence[Write]) -> list[bool]:
         arranged = batches.arrange(batch)
+        conflicts = list(arranged.refused)
         with self.transaction() as connection:
-            conflicts = writes.apply(connection, arranged, self.now_ms())
+            now = self.now_ms()
+            for part in arranged.rounds:
+                conflicts += appends.apply(connection, part.events)
+                conflicts += changes.apply(connection, part.changes, now)
+            if arranged.delivered:
+                connection.execute(FORGET_FINGERPRINTS, (json_list(arranged.delivered),))
         return batches.outcomes(len(batch), conflicts)
 
-    def renew(self, leases: list[list[str | int]], lease_ms: int) -> list[Row]:
+    def renew(self, leases: list[list[str | int]], lease_ms: int) -> list[tuple[str, int]]:
         self.query(
             f"UPDATE turns SET lease_until = now_ms() + $2 WHERE {CURRENT_LEASES}", leases, lease_ms
         )
-        # Not in a RETURNING clause, where SQLite would scan the conversations for each turn.
-        return self.query(
-            f"""SELECT id, (SELECT stopping FROM conversations WHERE id = turns.conversation_id)
-            FROM turns WHERE {CURRENT_LEASES}""",
+        # Not in a RETURNING clause, where SQLite would scan the conversations for each turn. And as
+        # one row, for the reason given in `bulk`.
+        ((renewed,),) = self.query(
+            f"""SELECT json_group_array(json_array(
+                id, (SELECT stopping FROM conversations WHERE id = turns.conversation_id)
+            )) FROM turns WHERE {CURRENT_LEASES}""",
             leases,
         )
+        return msgspec.json.decode(renewed, type=list[tuple[str, int]])
 
     def expire(self, ended_before: int, limit: int) -> int:
         with self.transaction() as connection:

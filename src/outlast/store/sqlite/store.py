@@ -126,7 +126,8 @@ def owned(path: Path) -> Iterator[Database]:
 @contextmanager
 def _connected(path: Path, mode: str) -> Iterator[Database]:
     uri = f"{path.as_uri()}?mode={mode}"
-    with closing(sqlite3.connect(uri, uri=True, check_same_thread=False)) as connection:
+    connection = sqlite3.connect(uri, uri=True, check_same_thread=False, cached_statements=256)
+    with closing(connection):
         connection.execute("PRAGMA temp_store = MEMORY")
         yield Database(connection, lambda: time.time_ns() // 1_000_000)
 
