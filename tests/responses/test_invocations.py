@@ -3,7 +3,7 @@
 import pytest
 
 from outlast.core.messages import prompt
-from outlast.testing import Call, Error, Gate
+from outlast.testing import Call, Error, Gate, until
 
 ID, SESSION = "x-agent-invocation-id", "x-agent-session-id"
 
@@ -41,8 +41,13 @@ async def test_an_invocation_can_be_left_running_polled_and_cancelled(serve):
     assert (accepted.status, accepted.json["id"]) == (202, accepted.headers[ID])
     await gate.until_reached()
     path = f"/invocations/{accepted.headers[ID]}"
-    polled = await api.send("GET", path)
-    assert (polled.status, polled.json["status"]) == (202, "in_progress")
+
+    async def is_running():  # the worker is ahead of the store, which may still say "queued"
+        polled = await api.send("GET", path)
+        assert polled.status == 202
+        return polled.json["status"] == "in_progress"
+
+    await until(is_running)
     cancelled = await api.post(f"{path}/cancel")
     assert (cancelled.status, cancelled.json["status"], cancelled.json["output"]) == (
         200,
