@@ -1,6 +1,7 @@
 import pytest
 import typer
 
+from outlast.cli.database import choose_database
 from outlast.cli.endpoint import Endpoint, resolve
 from outlast.deploy.environment import Environment
 from outlast.deploy.state import Launch, Settings, State
@@ -10,7 +11,7 @@ LOCAL, OTHER = "http://127.0.0.1:8088/v1", "http://127.0.0.1:9/v1"
 
 @pytest.fixture(autouse=True)
 def deployed(project, monkeypatch):
-    for name in ("API_KEY", "ENDPOINT", "ENV", "PORT"):
+    for name in ("API_KEY", "DATABASE", "ENDPOINT", "ENV", "PORT"):
         monkeypatch.delenv(f"OUTLAST_{name}", raising=False)
     for name, port in (("default", 1), ("staging", 2), ("idle", None)):
         env = Environment(project.folder, name)
@@ -31,6 +32,24 @@ def test_in_a_project_commands_find_the_deployment_and_its_key(monkeypatch):
     monkeypatch.setenv("OUTLAST_ENDPOINT", OTHER)
     assert resolve(None, None, False) == Endpoint(OTHER)
     assert resolve(None, None, False, "staging") == staging
+
+
+def test_in_a_project_keys_and_db_find_the_deployments_database(project, monkeypatch):
+    def database_of(name):
+        return str(Environment(project.folder, name).data / "outlast.db")
+
+    assert choose_database(None, None) == database_of("default")
+    assert choose_database("mine.db", None) == "mine.db"
+    project.env.record.unlink()
+    assert choose_database(None, None) == "outlast.db"
+    monkeypatch.setenv("OUTLAST_ENV", "staging")
+    assert choose_database(None, None) == database_of("staging")
+    monkeypatch.setenv("OUTLAST_DATABASE", "shell.db")
+    assert choose_database(None, None) == "shell.db"
+    assert choose_database(None, "idle") == database_of("idle")
+    for unclear in [("mine.db", "staging"), (None, "typo")]:
+        with pytest.raises(typer.Exit):
+            choose_database(*unclear)
 
 
 def test_the_deployments_key_goes_nowhere_else():

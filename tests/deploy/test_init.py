@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from outlast.cli.wizard import PROMPTS
+from outlast.cli.prompts import PROMPTS
 from outlast.deploy import manifest, scaffold
 from tests.deploy.wizard_rules import wizard_rules
 

@@ -1,12 +1,35 @@
 import json
 import os
 import sys
+from contextlib import ExitStack
 
+from outlast.deploy.processes import marked
 from outlast.deploy.state import Cluster, Launch
-from outlast.deploy.target import port_problem
-from outlast.testing import ScriptedProvider, wait_until
+from outlast.testing import Gate, HostProcess, ScriptedProvider, wait_until
 
 KUBERNETES = ("deploy", "--target=kubernetes", "--context=none", "--namespace=shops")
+# As `kubectl port-forward` does, it picks a port and says which. That leads to POD_PORT.
+KUBECTL = """
+import asyncio, os, sys
+
+async def pump(reader, writer):
+    while data := await reader.read(65536):
+        writer.write(data)
+    writer.close()
+
+async def forward(reader, writer):
+    from_pod, to_pod = await asyncio.open_connection("127.0.0.1", os.environ["POD_PORT"])
+    await asyncio.gather(pump(reader, to_pod), pump(from_pod, writer), return_exceptions=True)
+
+async def main():
+    server = await asyncio.start_server(forward, "127.0.0.1", 0)
+    print(f"Forwarding from 127.0.0.1:{server.sockets[0].getsockname()[1]} -> 8088", flush=True)
+    await server.serve_forever()
+
+assert sys.argv[1:4] == ["--context=ours", "--namespace=shops", "port-forward"]
+assert sys.argv[-2:] == ["deployment/shop", ":8088"]
+asyncio.run(main())
+"""
 
 
 def test_a_dry_run_prints_the_objects_without_secrets_and_records_nothing(project):
@@ -39,26 +62,37 @@ def test_replicas_are_refused_on_sqlite_and_their_options_elsewhere(project):
     assert "--target kubernetes" in project("deploy", "--dry-run", status=2).stderr
 
 
-def test_invoke_reaches_a_cluster_through_a_tunnel_that_ends_with_it(project, tmp_path):
+def test_each_command_has_a_tunnel_that_ends_with_it_and_all_share_the_saved_turn(
+    project, tmp_path
+):
     project("provision")
     env = project.env
     env.state.cluster = cluster = Cluster("ours", "shops", 2)
     env.state.live = Launch("0" * 12, env.state.settings, cluster)
     env.save()
-    # This kubectl is a host on the forwarded port.
-    (tmp_path / "kubectl").write_text(
-        f'#!/bin/sh\necho "$@" >"{tmp_path}/called"\n'
-        f'exec "{sys.executable}" -m outlast run --port "${{6%:*}}" '
-        "--database .outlast/envs/default/data/outlast.db\n"
-    )
-    (tmp_path / "kubectl").chmod(0o755)
-    project.variables["PATH"] = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+    kubectl = tmp_path / "kubectl"
+    kubectl.write_text(f"#!{sys.executable}{KUBECTL}")
+    kubectl.chmod(0o755)
+    gates = {"one": Gate(), "two": Gate()}
 
-    with ScriptedProvider(["4"]) as provider:
-        project.variables |= provider.env
-        with project.start("invoke", "What is 2+2?") as invoking:
-            assert invoking.communicate()[0] == "4\n"
+    with ExitStack() as exits:
+        provider = exits.enter_context(ScriptedProvider([[gates[word], word] for word in gates]))
+        pod = exits.enter_context(HostProcess(project.folder, env=provider.env))
+        path = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
+        project.variables |= {"PATH": path, "POD_PORT": str(pod.port)}
 
-    called = (tmp_path / "called").read_text()
-    assert called.startswith("--context=ours --namespace=shops port-forward")
-    wait_until(lambda: not port_problem(*env.state.settings.address))
+        def start(*words):
+            command = exits.enter_context(project.start(*words))
+            exits.callback(command.kill)
+            return command
+
+        invoking = {}
+        for word, gate in gates.items():
+            invoking[word] = start("invoke", "--new", word)
+            gate.wait_until_reached()
+        for word, gate in gates.items():
+            gate.open()
+            assert invoking[word].communicate() == (f"{word}\n", "")
+        assert start("responses", "show").communicate()[0] in ("one\n", "two\n")
+
+    wait_until(lambda: not marked(str(kubectl)))

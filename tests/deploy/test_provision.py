@@ -1,5 +1,7 @@
 import asyncio
 import json
+import re
+import shlex
 import shutil
 import socket
 
@@ -30,7 +32,8 @@ def test_provisioning_twice_changes_nothing_and_keeps_secrets_private(project):
 
 
 def test_the_shell_beats_dotenv_and_only_named_variables_are_taken(project):
-    project.write_dotenv(OPENAI_API_KEY="file", SHOP="file", OUTLAST_DATABASE="dev.db")
+    for_outlast_run = {"OUTLAST_DATABASE": "dev.db", "OUTLAST_FAULTS": 1, "OUTLAST_OPEN": 1}
+    project.write_dotenv(OPENAI_API_KEY="file", SHOP="file", **for_outlast_run)
     toml = project.folder / "outlast.toml"
     toml.write_text(toml.read_text().replace("variables = []", 'variables = ["NAMED"]'))
     project.variables |= {"OPENAI_API_KEY": "shell", "NAMED": "shell", "UNNAMED": "shell"}
@@ -78,6 +81,21 @@ def test_a_revoked_key_is_replaced(project):
     asyncio.run(keys.revoke_key(database, asyncio.run(keys.list_keys(database))[0].id))
     project("provision")
     assert project.env.state.api_key != old
+
+
+def test_the_printed_command_takes_sqlites_data_to_postgres(
+    project, postgres_cluster, postgres_url
+):
+    project("provision")
+    project("keys", "create", "--env", "default", "--owner", "acme")
+    said = project("provision", "--database", postgres_url).stderr
+    postgres_cluster.sql("DROP SCHEMA outlast CASCADE", postgres_url)
+
+    project(*shlex.split(re.search("`outlast (db copy .*) URL`", said)[1]), postgres_url)
+    project("provision", "--database", postgres_url)
+
+    listed = json.loads(project("keys", "list", "--env", "default", "--json").stdout)
+    assert [key["owner"] for key in listed] == ["local", "acme"]
 
 
 def test_purging_drops_only_the_tables_that_the_environment_created(

@@ -16,7 +16,7 @@ COMMANDS = {
     "responses": ("outlast.cli.responses:app", "List, show, follow, cancel, retry or approve."),
     "checkpoints": ("outlast.cli.checkpoints:app", "See or undo what turns did to a workspace."),
     "drill": ("outlast.cli.drill:drill", "Prove an agent against crashes and provider faults."),
-    "init": ("outlast.cli.wizard:init", "Start a project."),
+    "init": ("outlast.cli.init:init", "Start a project."),
     "provision": ("outlast.cli.lifecycle:provision", "Create a database, an API key and a port."),
     "deploy": ("outlast.cli.lifecycle:deploy", "Build a release and switch to it."),
     "show": ("outlast.cli.status:show", "Describe the deployment."),

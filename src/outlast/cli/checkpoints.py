@@ -1,18 +1,14 @@
 """`outlast checkpoints`: what each turn did to its workspace, and going back to it."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, TypeVar
 
 import msgspec
 import typer
 
-from outlast.cli.endpoint import ApiKeyOption, EndpointOption, EnvOption, LocalOption, resolve
 from outlast.cli.output import fail, say, write, write_json
-from outlast.cli.responses import AgentOption, IdArgument
-from outlast.cli.session import JsonOption, Session, connect
-from outlast.client.transport import SILENCE_TIMEOUT_S, Transport
+from outlast.cli.session import AgentOption, IdArgument, Session, connected
+from outlast.client.transport import SILENCE_TIMEOUT_S
 
 T = TypeVar("T")
 
@@ -43,31 +39,27 @@ class _Diff(_Checkpoint):
 
 
 @app.command("list")
+@connected
 def list_checkpoints(
+    session: Session,
     turn_id: IdArgument = None,
     conversation: Annotated[
         str | None, typer.Option(metavar="ID", help="A conversation, in place of one of its turns.")
     ] = None,
     agent: AgentOption = None,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
 ) -> None:
     """List the checkpoints of a turn's conversation, the oldest first."""
     if turn_id is not None and conversation is not None:
         fail("Give a turn's ID or --conversation, not both.")
-    with _connect(endpoint, api_key, local, env, json) as (session, host):
-        if conversation is None:
-            turn_id = _chosen(session, turn_id, agent)
-            conversation = session.client.show(turn_id).conversation_id
-        if conversation is None:
-            fail(f"The server names no conversation for {turn_id}. Give one with --conversation.")
-        path = ("conversations", conversation, "checkpoints")
-        reply = host.send(f"list the checkpoints of {conversation}", "GET", *path).json()
+    if conversation is None:
+        turn_id = session.chosen(turn_id, agent)
+        conversation = session.client.show(turn_id).conversation_id
+    if conversation is None:
+        fail(f"The server names no conversation for {turn_id}. Give one with --conversation.")
+    path = ("conversations", conversation, "checkpoints")
+    reply = session.client.send(f"list the checkpoints of {conversation}", "GET", *path).json()
     checkpoints = _read(reply, _List).data
-    if json:
+    if session.as_json:
         write_json(reply)
     elif checkpoints:
         write("".join(map(_describe, checkpoints)))
@@ -76,22 +68,14 @@ def list_checkpoints(
 
 
 @app.command()
-def diff(
-    turn_id: IdArgument = None,
-    agent: AgentOption = None,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
-) -> None:
+@connected
+def diff(session: Session, turn_id: IdArgument = None, agent: AgentOption = None) -> None:
     """Print what a turn changed, as a patch."""
-    with _connect(endpoint, api_key, local, env, json) as (session, host):
-        turn_id = _chosen(session, turn_id, agent)
-        path = ("responses", turn_id, "checkpoint")
-        reply = host.send(f"get the checkpoint of {turn_id}", "GET", *path).json()
+    turn_id = session.chosen(turn_id, agent)
+    path = ("responses", turn_id, "checkpoint")
+    reply = session.client.send(f"get the checkpoint of {turn_id}", "GET", *path).json()
     patch = _read(reply, _Diff).diff
-    if json:
+    if session.as_json:
         write_json(reply)
     elif patch:
         write(patch)
@@ -100,38 +84,16 @@ def diff(
 
 
 @app.command()
-def restore(
-    turn_id: IdArgument = None,
-    agent: AgentOption = None,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
-) -> None:
+@connected
+def restore(session: Session, turn_id: IdArgument = None, agent: AgentOption = None) -> None:
     """Put the workspace back as a turn left it. Later checkpoints and the messages stay."""
-    with _connect(endpoint, api_key, local, env, json) as (session, host):
-        turn_id = _chosen(session, turn_id, agent)
-        path = ("responses", turn_id, "checkpoint", "restore")
-        doing = f"restore the checkpoint of {turn_id}"
-        reply = host.send(doing, "POST", *path, timeout_s=SILENCE_TIMEOUT_S).json()
-    if json:
+    turn_id = session.chosen(turn_id, agent)
+    path = ("responses", turn_id, "checkpoint", "restore")
+    doing = f"restore the checkpoint of {turn_id}"
+    reply = session.client.send(doing, "POST", *path, timeout_s=SILENCE_TIMEOUT_S).json()
+    if session.as_json:
         write_json(reply)
     say(f"The workspace is as {turn_id} left it.")
-
-
-@contextmanager
-def _connect(
-    url: str | None, api_key: str | None, local: bool, env: str | None, as_json: bool
-) -> Iterator[tuple[Session, Transport]]:
-    """These routes are Outlast's own, so the Responses client has no methods for them."""
-    with connect(url, api_key, local, env, as_json) as session:
-        server = resolve(url, api_key, local, env)
-        yield session, Transport(server.url, server.api_key)
-
-
-def _chosen(session: Session, turn_id: str | None, agent: str | None) -> str:
-    return session.client.saved_id(agent) if turn_id is None else turn_id
 
 
 def _read(reply: Any, shape: type[T]) -> T:

@@ -5,32 +5,25 @@ from typing import Annotated
 
 import typer
 
+from outlast.cli.database import DatabaseOption, choose_database
 from outlast.cli.output import fail, say
+from outlast.cli.project import EnvOption
 from outlast.store import StoreError, open_store
 from outlast.store.migrations import FORMAT
 from outlast.store.opening import postgres_url, sqlite_path
 
 app = typer.Typer(help="Look after the database.")
 
-Database = Annotated[
-    str,
-    typer.Option(
-        envvar="OUTLAST_DATABASE",
-        metavar="FILE_OR_URL",
-        help="A SQLite file or a postgresql:// URL.",
-    ),
-]
-
 
 @app.command()
-def migrate(database: Database = "outlast.db") -> None:
+def migrate(database: DatabaseOption = None, env: EnvOption = None) -> None:
     """Create the database's tables, or bring them up to this release's format.
 
     A host does the same when it starts.
     """
 
     async def open_and_close() -> None:
-        store = open_store(database)
+        store = open_store(choose_database(database, env))
         await store.open()
         await store.close()
 
@@ -46,7 +39,8 @@ def copy(
     target: Annotated[
         str, typer.Argument(metavar="URL", help="The postgresql:// URL of an empty database.")
     ],
-    database: Database = "outlast.db",
+    database: DatabaseOption = None,
+    env: EnvOption = None,
 ) -> None:
     """Copy everything in a SQLite database to PostgreSQL, and verify it.
 
@@ -56,12 +50,13 @@ def copy(
         url = postgres_url(target)
         if url is None:
             fail("The target must be a URL like postgresql://USER@HOST/DATABASE.")
-        if postgres_url(database):
+        source = choose_database(database, env)
+        if postgres_url(source):
             fail("The source must be a SQLite file. Name it with --database.")
 
         from outlast.store import copying
 
-        copied = asyncio.run(copying.copy(sqlite_path(database), url, _report))
+        copied = asyncio.run(copying.copy(sqlite_path(source), url, _report))
     except StoreError as error:
         fail(str(error))
     outcome = "Copied and verified." if copied else "The target already holds exactly this data."

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from outlast.cli.output import ExitCode, fail, printable, say, write, write_json
+from outlast.cli.output import ExitCode, JsonOption, fail, printable, say, write, write_json
 from outlast.cli.run import entry_file
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def drill(
         bool, typer.Option("--approve", help="Approve, and so run, calls that need approval.")
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Run the tools without asking.")] = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: JsonOption = False,
 ) -> None:
     """Prove an agent against crashes and provider faults.
 

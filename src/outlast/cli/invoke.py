@@ -10,10 +10,9 @@ from typing import Annotated, NoReturn
 import typer
 
 from outlast.cli import following, invocations
-from outlast.cli.endpoint import ApiKeyOption, EndpointOption, EnvOption, LocalOption
 from outlast.cli.output import ExitCode, fail, say, write, write_json
 from outlast.cli.render import as_json, summary
-from outlast.cli.session import JsonOption, Protocol, ProtocolOption, Session, connect
+from outlast.cli.session import Protocol, ProtocolOption, Session, connected
 from outlast.client import Busy, ClientError, HTTPError, StateError, Turn
 
 MAX_MESSAGE_CHARACTERS = 10_000_000
@@ -28,7 +27,9 @@ _CONFLICTS = {
 }
 
 
+@connected
 def invoke(
+    session: Session,
     first: Annotated[
         str | None,
         typer.Argument(metavar="AGENT", help="Optional if there is one, or one was used last."),
@@ -61,11 +62,6 @@ def invoke(
         bool, typer.Option("--no-prompt", help="Never ask for an approval; print the commands.")
     ] = False,
     protocol: ProtocolOption = Protocol.RESPONSES,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
 ) -> None:
     """Send a message to an agent, in the saved conversation, and stream the answer.
 
@@ -88,36 +84,35 @@ def invoke(
     )
     if conversation == "":
         fail("--conversation is empty. Give an id, or leave it out.")
-    with connect(endpoint, api_key, local, env, json) as session:
-        if resume or cancel:
-            if second is not None:
-                fail("--resume and --cancel take no message, only the agent's name.")
-            _pick_up(session, first, protocol, cancel=cancel, asks=not no_prompt)
-        agent, message = _agent_and_message(session, first, second, file)
-        if protocol is Protocol.INVOCATIONS:
-            invocations.start(session, message, agent, resumable, no_wait)
-        try:
-            turn = session.client.start(
-                message,
-                agent=agent,
-                conversation=conversation,
-                new=new,
-                background=resumable,
-                if_busy="steer" if steer else "queue" if queue else None,
-            )
-        except Busy as error:
-            _refuse_busy(session, error, agent, conversation)
-        except ClientError as error:
-            _refuse(session, error, agent, continuing=not (new or conversation))
-        except KeyboardInterrupt:
-            say("Interrupted before the server answered. It may have accepted the message.")
-            session.suggest("To check", "responses", "list")
-            raise
-        if no_wait:
-            _leave(session, turn)
-        if turn.response.status == "queued" and (steer or queue):
-            say(summary(turn.response), dim=True)
-        following.attend(session, turn, cancels=not resumable, asks=not no_prompt)
+    if resume or cancel:
+        if second is not None:
+            fail("--resume and --cancel take no message, only the agent's name.")
+        _pick_up(session, first, protocol, cancel=cancel, asks=not no_prompt)
+    agent, message = _agent_and_message(session, first, second, file)
+    if protocol is Protocol.INVOCATIONS:
+        invocations.start(session, message, agent, resumable, no_wait)
+    try:
+        turn = session.client.start(
+            message,
+            agent=agent,
+            conversation=conversation,
+            new=new,
+            background=resumable,
+            if_busy="steer" if steer else "queue" if queue else None,
+        )
+    except Busy as error:
+        _refuse_busy(session, error, agent, conversation)
+    except ClientError as error:
+        _refuse(session, error, agent, continuing=not (new or conversation))
+    except KeyboardInterrupt:
+        say("Interrupted before the server answered. It may have accepted the message.")
+        session.suggest("To check", "responses", "list")
+        raise
+    if no_wait:
+        _leave(session, turn)
+    if turn.response.status == "queued" and (steer or queue):
+        say(summary(turn.response), dim=True)
+    following.attend(session, turn, cancels=not resumable, asks=not no_prompt)
 
 
 def _check_flags(given: dict[str, bool]) -> None:
@@ -132,15 +127,14 @@ def _check_flags(given: dict[str, bool]) -> None:
 def _pick_up(
     session: Session, agent: str | None, protocol: Protocol, *, cancel: bool, asks: bool
 ) -> NoReturn:
-    client = session.client
+    saved_id = session.chosen(None, agent, protocol)
     if protocol is Protocol.INVOCATIONS:
-        invocation_id = client.invocations.saved_id(agent)
         if cancel:
-            invocations.cancel(session, invocation_id)
-        invocations.wait(session, invocation_id)
+            invocations.cancel(session, saved_id)
+        invocations.wait(session, saved_id)
     if cancel:
-        following.cancel(session, client.saved_id(agent))
-    following.attend(session, client.resume(agent), asks=asks)
+        following.cancel(session, saved_id)
+    following.attend(session, session.client.resume(agent), asks=asks)
 
 
 def _leave(session: Session, turn: Turn) -> NoReturn:

@@ -3,30 +3,21 @@
 import asyncio
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
 
-from outlast.cli.output import fail, say, write, write_json
+from outlast.cli.database import DatabaseOption, choose_database
+from outlast.cli.output import JsonOption, fail, say, write, write_json, write_table
+from outlast.cli.project import EnvOption
 from outlast.core.callers import OPERATOR, PERMISSIONS, Caller
-from outlast.host import Settings, SetupError, keys
-from outlast.host.loading import load_env
+from outlast.host import keys
 from outlast.store import ApiKey, StoreError
 from outlast.store.opening import postgres_url, sqlite_path
 
 T = TypeVar("T")
 
 app = typer.Typer(help="Manage API keys. A running host needs no restart.")
-
-Database = Annotated[
-    str | None,
-    typer.Option(
-        metavar="FILE_OR_URL",
-        help="A SQLite file or a postgresql:// URL. Default: OUTLAST_DATABASE, outlast.db.",
-    ),
-]
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
 @app.command()
@@ -45,8 +36,9 @@ def create(
             help=f"Any of {', '.join(PERMISSIONS)}. Default: chat with --owner, else all.",
         ),
     ] = None,
-    database: Database = None,
-    json: Json = False,
+    database: DatabaseOption = None,
+    env: EnvOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Create a key and print it, this once. From its first key on, a host asks for one."""
     allowed: Any = ("chat",) if owner is not None else PERMISSIONS
@@ -58,6 +50,7 @@ def create(
         caller = Caller(OPERATOR.owner if owner is None else owner.strip(), {}, allowed, name)
     except ValueError as error:
         fail(str(error))
+    database = choose_database(database, env)
     key, secret = _on(database, lambda found: keys.create_key(found, caller), may_be_new=True)
     if json:
         write_json({**_describe(key), "secret": secret})
@@ -68,28 +61,27 @@ def create(
 
 
 @app.command("list")
-def list_(database: Database = None, json: Json = False) -> None:
+def list_(database: DatabaseOption = None, env: EnvOption = None, json: JsonOption = False) -> None:
     """List the keys, revoked ones included. Secrets are not stored, so none is shown."""
-    found = _on(database, keys.list_keys)
+    found = _on(choose_database(database, env), keys.list_keys)
     if json:
         write_json([_describe(key) for key in found])
     elif not found:
         say("There are no keys. Create one with `outlast keys create`.")
     else:
         rows = [("ID", "OWNER", "NAME", "PERMISSIONS", "CREATED", "REVOKED"), *map(_row, found)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        for row in rows:
-            write("  ".join(map(str.ljust, row, widths)).rstrip() + "\n")
+        write_table(rows)
 
 
 @app.command()
 def revoke(
     key_id: Annotated[str, typer.Argument(metavar="ID", help="As `outlast keys list` shows it.")],
-    database: Database = None,
-    json: Json = False,
+    database: DatabaseOption = None,
+    env: EnvOption = None,
+    json: JsonOption = False,
 ) -> None:
     """Revoke a key and close its connections. Its turns go on."""
-    key = _on(database, lambda found: keys.revoke_key(found, key_id.strip()))
+    key = _on(choose_database(database, env), lambda found: keys.revoke_key(found, key_id.strip()))
     if key is None:  # the word is not repeated: it may be a secret
         fail("No key has that id. `outlast keys list` shows them; they begin with key_.")
     if json:
@@ -99,17 +91,14 @@ def revoke(
 
 
 def _on(
-    database: str | None, work: Callable[[str], Coroutine[Any, Any, T]], *, may_be_new: bool = False
+    database: str, work: Callable[[str], Coroutine[Any, Any, T]], *, may_be_new: bool = False
 ) -> T:
     try:
-        if database is None:
-            load_env(Path())
-            database = Settings().database
         is_new = not (postgres_url(database) or sqlite_path(database).exists())
         if is_new and not may_be_new:
             fail(f"There is no database {database}. Name the host's with --database.")
         result = asyncio.run(work(database))
-    except (SetupError, StoreError) as error:
+    except StoreError as error:
         fail(str(error))
     if is_new:
         say(f"Created the database {database}. The key works only for a host that uses it.")

@@ -12,7 +12,7 @@ import typer
 from msgspec.structs import replace
 
 from outlast.cli.output import ExitCode, fail, say, write
-from outlast.cli.wizard import NoPrompt, confirm, may_ask
+from outlast.cli.prompts import NoPrompt, confirm, may_ask
 from outlast.deploy import manifest
 from outlast.deploy.environment import DEFAULT, Environment
 from outlast.deploy.errors import DeployError, DeployFailed

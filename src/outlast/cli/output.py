@@ -4,10 +4,13 @@ import json
 import os
 import re
 import sys
+from collections.abc import Sequence
 from enum import IntEnum
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
+
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
 class ExitCode(IntEnum):
@@ -54,3 +57,8 @@ def write(text: str) -> None:
 
 def write_json(value: object) -> None:
     write(json.dumps(value, indent=2 if sys.stdout.isatty() else None) + "\n")
+
+
+def write_table(rows: Sequence[Sequence[str]]) -> None:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    write("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows))

@@ -6,50 +6,43 @@ from typing import Annotated, NoReturn
 import typer
 
 from outlast.cli import following, invocations
-from outlast.cli.endpoint import ApiKeyOption, EndpointOption, EnvOption, LocalOption
-from outlast.cli.output import fail, say, write, write_json
+from outlast.cli.output import fail, say, write, write_json, write_table
 from outlast.cli.render import as_json, one_line, suggest_next, summary
-from outlast.cli.session import JsonOption, Protocol, ProtocolOption, Session, connect
+from outlast.cli.session import (
+    AgentOption,
+    IdArgument,
+    Protocol,
+    ProtocolOption,
+    Session,
+    connected,
+)
 from outlast.client import Response
 from outlast.client.client import Resolution
 
 app = typer.Typer(help="Work with turns. Without an ID, a command uses the saved turn.")
 
-IdArgument = Annotated[
-    str | None, typer.Argument(metavar="ID", help="A response. Default: the saved turn.")
-]
-AgentOption = Annotated[
-    str | None,
-    typer.Option("--agent", metavar="NAME", help="Use this agent's saved turn, not the latest."),
-]
 ReasonOption = Annotated[
     str | None, typer.Option("--reason", metavar="TEXT", help="Why, for the model to read.")
 ]
 
 
 @app.command("list")
+@connected
 def list_turns(
+    session: Session,
     limit: Annotated[int, typer.Option(min=1, help="How many turns to list.")] = 20,
     after: Annotated[str | None, typer.Option(metavar="ID", help="List older turns.")] = None,
     conversation: Annotated[
         str | None, typer.Option(metavar="ID", help="Only turns of this conversation.")
     ] = None,
     status: Annotated[str | None, typer.Option(help="Only turns with this status.")] = None,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
 ) -> None:
     """List turns, the newest first."""
-    with connect(endpoint, api_key, local, env, json) as session:
-        page = session.client.list(
-            limit=limit, after=after, conversation=conversation, status=status
-        )
-    if json:
+    page = session.client.list(limit=limit, after=after, conversation=conversation, status=status)
+    if session.as_json:
         write_json({"data": [as_json(turn) for turn in page.data], "has_more": page.has_more})
     elif page.data:
-        _write_table([["ID", "STATUS", "AGENT", "CREATED"], *map(_row, page.data)])
+        write_table([["ID", "STATUS", "AGENT", "CREATED"], *map(_row, page.data)])
         if page.has_more:
             say(f"There are more: add --after {page.data[-1].id}")
     else:
@@ -57,26 +50,22 @@ def list_turns(
 
 
 @app.command()
+@connected
 def show(
+    session: Session,
     turn_id: IdArgument = None,
     agent: AgentOption = None,
     protocol: ProtocolOption = Protocol.RESPONSES,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
 ) -> None:
     """Print a turn's status and its answer so far."""
-    with connect(endpoint, api_key, local, env, json) as session:
-        turn_id = _chosen(session, turn_id, agent, protocol)
-        if protocol is Protocol.INVOCATIONS:
-            invocations.show(session, turn_id)
-        response = session.client.show(turn_id)
+    turn_id = session.chosen(turn_id, agent, protocol)
+    if protocol is Protocol.INVOCATIONS:
+        invocations.show(session, turn_id)
+    response = session.client.show(turn_id)
     say(summary(response))
     for error in response.outlast.errors if response.outlast else ():
         say(one_line(f"Attempt {error.attempt}: {error}"), dim=True)
-    if json:
+    if session.as_json:
         write_json(as_json(response))
     elif text := response.output_text:
         write(text.removesuffix("\n") + "\n")
@@ -84,41 +73,31 @@ def show(
 
 
 @app.command()
-def follow(
-    turn_id: IdArgument = None,
-    agent: AgentOption = None,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
-) -> None:
+@connected
+def follow(session: Session, turn_id: IdArgument = None, agent: AgentOption = None) -> None:
     """Replay a turn from its start and follow it to its end."""
-    with connect(endpoint, api_key, local, env, json) as session:
-        following.attend(session, session.client.turn(_chosen(session, turn_id, agent)), asks=False)
+    following.attend(session, session.client.turn(session.chosen(turn_id, agent)), asks=False)
 
 
 @app.command()
+@connected
 def cancel(
+    session: Session,
     turn_id: IdArgument = None,
     agent: AgentOption = None,
     protocol: ProtocolOption = Protocol.RESPONSES,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
 ) -> None:
     """Stop a turn. Its conversation stays usable."""
-    with connect(endpoint, api_key, local, env, json) as session:
-        turn_id = _chosen(session, turn_id, agent, protocol)
-        if protocol is Protocol.INVOCATIONS:
-            invocations.cancel(session, turn_id)
-        following.cancel(session, turn_id)
+    turn_id = session.chosen(turn_id, agent, protocol)
+    if protocol is Protocol.INVOCATIONS:
+        invocations.cancel(session, turn_id)
+    following.cancel(session, turn_id)
 
 
 @app.command()
+@connected
 def retry(
+    session: Session,
     turn_id: IdArgument = None,
     agent: AgentOption = None,
     attempt: Annotated[
@@ -137,11 +116,6 @@ def retry(
             metavar="ID=HOW", help="Resolve one call: continue, rerun or result:TEXT. Repeatable."
         ),
     ] = None,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
 ) -> None:
     """Reopen a turn that failed resumably, and follow it.
 
@@ -154,14 +128,15 @@ def retry(
         resolution = {"result": result}
     if call:
         resolution = {"calls": dict(map(_call_resolution, call))}
-    with connect(endpoint, api_key, local, env, json) as session:
-        turn_id = _chosen(session, turn_id, agent)
-        turn = session.client.retry(turn_id, attempt=attempt, resolution=resolution)
-        following.attend(session, turn)
+    turn_id = session.chosen(turn_id, agent)
+    turn = session.client.retry(turn_id, attempt=attempt, resolution=resolution)
+    following.attend(session, turn)
 
 
 @app.command()
+@connected
 def approve(
+    session: Session,
     turn_id: IdArgument = None,
     agent: AgentOption = None,
     only: Annotated[
@@ -169,44 +144,21 @@ def approve(
         typer.Option(metavar="REQUEST", help="Approve this request and deny the rest. Repeatable."),
     ] = None,
     reason: ReasonOption = None,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
 ) -> None:
     """Approve a turn's tool calls, and follow the next turn."""
-    with connect(endpoint, api_key, local, env, json) as session:
-        _decide(session, _chosen(session, turn_id, agent), only or None, reason)
+    _decide(session, session.chosen(turn_id, agent), only or None, reason)
 
 
 @app.command()
+@connected
 def deny(
+    session: Session,
     turn_id: IdArgument = None,
     agent: AgentOption = None,
     reason: ReasonOption = None,
-    json: JsonOption = False,
-    endpoint: EndpointOption = None,
-    api_key: ApiKeyOption = None,
-    local: LocalOption = False,
-    env: EnvOption = None,
 ) -> None:
     """Deny a turn's tool calls, and follow the next turn."""
-    with connect(endpoint, api_key, local, env, json) as session:
-        _decide(session, _chosen(session, turn_id, agent), [], reason)
-
-
-def _chosen(
-    session: Session,
-    turn_id: str | None,
-    agent: str | None,
-    protocol: Protocol = Protocol.RESPONSES,
-) -> str:
-    if turn_id is not None:
-        return turn_id
-    if protocol is Protocol.INVOCATIONS:
-        return session.client.invocations.saved_id(agent)
-    return session.client.saved_id(agent)
+    _decide(session, session.chosen(turn_id, agent), [], reason)
 
 
 def _decide(
@@ -236,8 +188,3 @@ def _row(response: Response) -> list[str]:
     status = "failed (resumable)" if response.resumable else response.status
     cells = [response.id, status, response.model or "", created if response.created_at else ""]
     return [one_line(cell) for cell in cells]
-
-
-def _write_table(rows: list[list[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    write("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows))

@@ -1,9 +1,10 @@
-"""What `invoke` and `responses` share: their options, their client, and errors as exit codes."""
+"""What the commands that talk to a server share: options, a client, and errors as exit codes."""
 
+import functools
+import inspect
 import os
 import shlex
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
@@ -11,8 +12,9 @@ from typing import Annotated
 
 import typer
 
-from outlast.cli import endpoint
-from outlast.cli.output import ExitCode, fail, say
+from outlast.cli.endpoint import ApiKeyOption, Endpoint, EndpointOption, LocalOption, resolve
+from outlast.cli.output import ExitCode, JsonOption, fail, say
+from outlast.cli.project import EnvOption
 from outlast.client import Client, ClientError, ContactLost, HTTPError, Unreachable
 
 
@@ -21,15 +23,46 @@ class Protocol(StrEnum):
     INVOCATIONS = "invocations"
 
 
-JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 ProtocolOption = Annotated[Protocol, typer.Option(help="The API to use.")]
+IdArgument = Annotated[
+    str | None, typer.Argument(metavar="ID", help="A response. Default: the saved turn.")
+]
+AgentOption = Annotated[
+    str | None,
+    typer.Option("--agent", metavar="NAME", help="Use this agent's saved turn, not the latest."),
+]
+
+
+class _Client(Client):
+    """It can go through a tunnel, and `send` reaches the routes that only Outlast has."""
+
+    def __init__(self, server: Endpoint) -> None:
+        super().__init__(
+            server.url,
+            api_key=server.api_key,
+            home=_home(),
+            on_notice=lambda notice: say(notice.message, dim=True),
+        )
+        if server.tunnel:
+            self._transport.dial(server.tunnel)
+        self.send = self._transport.send
 
 
 @dataclass(frozen=True)
 class Session:
-    client: Client
+    client: _Client
     as_json: bool
     server_flags: tuple[str, ...]
+
+    def chosen(
+        self, turn_id: str | None, agent: str | None, protocol: Protocol = Protocol.RESPONSES
+    ) -> str:
+        """The id that was given, or else the saved one."""
+        if turn_id is not None:
+            return turn_id
+        if protocol is Protocol.INVOCATIONS:
+            return self.client.invocations.saved_id(agent)
+        return self.client.saved_id(agent)
 
     def command(self, *words: str) -> str:
         """A command to suggest, which reaches the same server when it is pasted."""
@@ -39,34 +72,31 @@ class Session:
         say(f"{purpose}: {self.command(*words)}")
 
 
-def home() -> Path:
-    state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
-    folder = Path(os.environ.get("OUTLAST_HOME") or f"{state}/outlast")
-    try:
-        return folder.expanduser()
-    except RuntimeError:  # a user with no home, as in some containers, has nowhere to write
-        return Path(os.devnull)
+def connected(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options that choose a server, and a Session as its first argument."""
 
+    def run(
+        json: JsonOption = False,
+        endpoint: EndpointOption = None,
+        api_key: ApiKeyOption = None,
+        local: LocalOption = False,
+        env: EnvOption = None,
+        **own: object,
+    ) -> None:
+        server = resolve(endpoint, api_key, local, env)
+        flags = ("--endpoint", server.url) if endpoint else ("--env", env) if env else ()
+        try:
+            command(Session(_Client(server), json, ("--local",) if local else flags), **own)
+        except ContactLost as error:
+            fail(str(error), ExitCode.LOST)
+        except ClientError as error:
+            fail(explain(error))
 
-@contextmanager
-def connect(
-    url: str | None, api_key: str | None, local: bool, env: str | None, as_json: bool
-) -> Iterator[Session]:
-    server = endpoint.resolve(url, api_key, local, env)
-    flags: tuple[str, ...] = ("--endpoint", server.url) if url else ("--local",) if local else ()
-    flags += ("--env", env) if env else ()
-    try:
-        client = Client(
-            server.url,
-            api_key=server.api_key,
-            home=home(),
-            on_notice=lambda notice: say(notice.message, dim=True),
-        )
-        yield Session(client, as_json, flags)
-    except ContactLost as error:
-        fail(str(error), ExitCode.LOST)
-    except ClientError as error:
-        fail(explain(error))
+    # Typer reads a command's options from its signature.
+    _, *options = inspect.signature(command).parameters.values()
+    *shared, _ = inspect.signature(run).parameters.values()
+    vars(run)["__signature__"] = inspect.Signature([*options, *shared])
+    return functools.update_wrapper(run, command)
 
 
 def explain(error: ClientError) -> str:
@@ -78,3 +108,12 @@ def explain(error: ClientError) -> str:
     if isinstance(error, HTTPError) and error.status == 401:
         return f"{error} Give the server's key with --api-key or OUTLAST_API_KEY."
     return str(error)
+
+
+def _home() -> Path:
+    state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+    folder = Path(os.environ.get("OUTLAST_HOME") or f"{state}/outlast")
+    try:
+        return folder.expanduser()
+    except RuntimeError:  # a user with no home, as in some containers, has nowhere to write
+        return Path(os.devnull)

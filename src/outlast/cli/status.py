@@ -6,17 +6,15 @@ from typing import Annotated
 import typer
 
 from outlast.cli.lifecycle import Env, environment
-from outlast.cli.output import ExitCode, fail, write, write_json
-from outlast.cli.wizard import NoPrompt
+from outlast.cli.output import ExitCode, JsonOption, fail, write, write_json
+from outlast.cli.prompts import NoPrompt
 from outlast.deploy.environment import DEFAULT, Environment
-
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
 
 
 def show(
     env_name: Env = DEFAULT,
     key: Annotated[bool, typer.Option("--key", help="Print only the API key.")] = False,
-    json: Json = False,
+    json: JsonOption = False,
     no_prompt: NoPrompt = False,
 ) -> None:
     """Describe the deployment: its status, address, release and database."""
@@ -52,7 +50,7 @@ def logs(
             write(text)
 
 
-def doctor(env_name: Env = DEFAULT, json: Json = False, no_prompt: NoPrompt = False) -> None:
+def doctor(env_name: Env = DEFAULT, json: JsonOption = False, no_prompt: NoPrompt = False) -> None:
     """Check the project and its deployment. Exits with 1 if something needs attention."""
     from outlast.deploy.doctor import examine
 

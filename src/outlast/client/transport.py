@@ -95,11 +95,15 @@ class Reply:
 
 class Transport:
     def __init__(self, endpoint: str, api_key: str | None) -> None:
-        self._url = _split(endpoint)
+        self.dial(endpoint)
         self.endpoint = self._url._replace(query="").geturl()
         self._api_key = (api_key or "").strip()
         if not (self._api_key.isascii() and self._api_key.isprintable()):
             raise ClientError("The API key has characters that no key has. Copy it again.")
+
+    def dial(self, url: str) -> None:
+        """Send requests there from now on. `endpoint` stays the server's name."""
+        self._url = _split(url)
         # With no handler for redirects, the key never travels to another address.
         self._opener = urllib.request.OpenerDirector()
         self._opener.add_handler(urllib.request.HTTPHandler())

@@ -9,10 +9,10 @@ from uv import find_uv_bin
 
 from outlast.deploy import variables
 from outlast.deploy.environment import Environment
+from outlast.deploy.probes import refuse_busy_port
 from outlast.deploy.processes import run_task
 from outlast.deploy.state import Launch
 from outlast.deploy.supervisor import Supervisor
-from outlast.deploy.target import host_settings, refuse_busy_port
 
 
 def build(env: Environment, folder: Path, install: list[str]) -> None:
@@ -71,7 +71,7 @@ class CodeTarget:
 
     def _variables(self, launch: Launch) -> dict[str, str]:
         settings = launch.settings
-        own = host_settings(
+        own = variables.of_host(
             settings, host=settings.host, port=settings.port, data=str(self._env.data)
         )
         found = variables.of_machine() | own

@@ -13,10 +13,10 @@ from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError
 from outlast.deploy.files import write_private
 from outlast.deploy.manifest import Engine
+from outlast.deploy.probes import await_ready, refuse_busy_port, status_of
 from outlast.deploy.processes import DRAIN_S, TAIL_LINES, ask, run_task, stream
 from outlast.deploy.state import Launch, Settings
 from outlast.deploy.supervisor import Supervisor
-from outlast.deploy.target import await_ready, host_settings, refuse_busy_port, status_of
 
 _INSIDE = "/run/outlast"
 _WITH_VARIABLES = ("/bin/sh", "-c", f'. {_INSIDE}/variables && exec "$@"', "sh", image.PYTHON, "-P")
@@ -58,7 +58,7 @@ class _Containers:
         if authorities := os.environ.get("SSL_CERT_FILE"):
             shutil.copyfile(authorities, private / "ca.pem")
             values["SSL_CERT_FILE"] = f"{_INSIDE}/ca.pem"
-        values |= host_settings(settings, host=host, port=port, data="/data")
+        values |= variables.of_host(settings, host=host, port=port, data="/data")
         write_private(private / "variables", variables.as_script(values))
         if os.geteuid() == 0:
             for folder in folders:

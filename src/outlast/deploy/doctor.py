@@ -7,7 +7,7 @@ from typing import NamedTuple
 from outlast.deploy import archive, database, engines, manifest, releases, rollout, variables
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError
-from outlast.deploy.target import status_of
+from outlast.deploy.probes import status_of
 
 MIN_FREE_BYTES = 500 * 2**20
 

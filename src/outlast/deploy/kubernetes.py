@@ -3,20 +3,23 @@
 import atexit
 import json
 import math
+import re
 import subprocess
 from collections.abc import Iterator
+from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 from outlast.deploy import kube_objects
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError, DeployFailed
 from outlast.deploy.image import PORT
-from outlast.deploy.processes import DRAIN_S, TAIL_LINES, ask, run_task, stream, wait_until
+from outlast.deploy.processes import DRAIN_S, TAIL_LINES, ask, run_task, stream, tail, wait_until
 from outlast.deploy.state import Cluster, Launch
-from outlast.deploy.target import port_problem, status_of
 
 _KINDS = "deployment,service,poddisruptionbudget,secret"
 _FORWARD_S = 20
+_FORWARDING = re.compile(r"Forwarding from (127\.0\.0\.1:\d+) ->")
 
 
 def current_context() -> str:
@@ -92,26 +95,26 @@ class KubernetesTarget:
         options = ["--follow", "--max-log-requests=100"] if follow else []
         return stream([*self._kubectl, "logs", self._ours, "--prefix", f"--tail={lines}", *options])
 
-    def forward(self, launch: Launch) -> None:
-        """Make the launch's address lead to a pod, for as long as this process lives."""
-        host, port = launch.settings.address
-        if port_problem(host, port):  # another command is forwarding already
-            return
+    def open_tunnel(self) -> str:
+        """A base URL that leads to a pod, for this process alone and for as long as it lives."""
         # cat ends when this process does, however it ends, and takes kubectl with it.
         script = '"$@" </dev/null & cat >/dev/null; kill $!'
         name = f"deployment/{self._env.state.name}"
-        forward = [*self._kubectl, "port-forward", f"--address={host}", name, f"{port}:{PORT}"]
-        tunnel = subprocess.Popen(
-            ["/bin/sh", "-c", script, "sh", *forward],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            start_new_session=True,  # after Ctrl-C a command may still have something to send
-        )
-        atexit.register(tunnel.communicate)
-        if not wait_until(lambda: status_of(launch.settings), _FORWARD_S):
-            raise DeployFailed(
-                f"No pod answers through kubectl. Try `{self._env.command('doctor')}`."
+        forward = [*self._kubectl, "port-forward", "--address=127.0.0.1", name, f":{PORT}"]
+        # kubectl goes on to print a line for each connection, which would fill a pipe.
+        with NamedTemporaryFile() as output:
+            tunnel = subprocess.Popen(
+                ["/bin/sh", "-c", script, "sh", *forward],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                start_new_session=True,  # after Ctrl-C a command may still have something to send
             )
+            atexit.register(tunnel.communicate)
+            said = Path(output.name)
+            wait_until(lambda: _FORWARDING.search(tail(said)), _FORWARD_S)
+            if found := _FORWARDING.search(tail(said)):
+                return f"http://{found[1]}/v1"
+        raise DeployFailed(f"kubectl reaches no pod. Try `{self._env.command('doctor')}`.")
 
     def _apply(self, launch: Launch, timeout_s: float, *options: str) -> None:
         state = self._env.state

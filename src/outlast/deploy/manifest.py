@@ -11,8 +11,6 @@ from msgspec import Meta, Struct
 
 from outlast.deploy.errors import DeployError
 
-__all__ = ["FILE", "Manifest", "ManifestError", "find", "load"]
-
 FILE = "outlast.toml"
 FORMAT = 1
 # Short enough that two such names fit in one Kubernetes name.
@@ -62,12 +60,12 @@ def find(start: Path) -> Path | None:
     return next((folder for folder in (start, *start.parents) if (folder / FILE).is_file()), None)
 
 
-def load(folder: Path, *, need_entry: bool = True) -> Manifest:
+def load(folder: Path) -> Manifest:
     folder = folder.resolve()
     path = folder / FILE
     try:
         written = _check(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-        entry = _entry(folder, written.entry, need_entry)
+        entry = _entry(folder, written.entry)
     except (FileNotFoundError, NotADirectoryError):
         raise ManifestError(f"{folder} has no {FILE}. Start one with `outlast init`.") from None
     except UnicodeDecodeError:
@@ -125,10 +123,10 @@ def _refuse_unknown(table: object, kind: type[Struct], prefix: str) -> None:
             raise ValueError(f"`{prefix}{key}` is not a key. {hint}")
 
 
-def _entry(folder: Path, written: str, needed: bool) -> Path:
+def _entry(folder: Path, written: str) -> Path:
     entry = (folder / written).resolve()
     if Path(written).is_absolute() or not entry.is_relative_to(folder):
         raise ValueError(f"`entry` must be a relative path inside the project, not {written!r}.")
-    if needed and not entry.is_file():
+    if not entry.is_file():
         raise ValueError(f"`entry` names {written!r}, and there is no such file.")
     return entry

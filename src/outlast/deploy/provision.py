@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import shlex
 
 from msgspec.structs import replace
 
@@ -9,8 +10,9 @@ from outlast.deploy import database, variables
 from outlast.deploy.environment import DEFAULT, Environment
 from outlast.deploy.errors import DeployError
 from outlast.deploy.manifest import Manifest
+from outlast.deploy.probes import port_problem
 from outlast.deploy.state import Settings, State
-from outlast.deploy.target import Progress, port_problem
+from outlast.deploy.target import Progress
 from outlast.host.keys import new_secret
 from outlast.store import StoreError
 from outlast.store.opening import postgres_url
@@ -64,7 +66,13 @@ def provision(
     if not (earlier or url) and "OUTLAST_DATABASE" in variables.read_dotenv(env.project / ".env"):
         progress("Note: OUTLAST_DATABASE in .env is for `outlast run`. Here, give --database.")
     if earlier and earlier.postgres_url != url:
-        progress("The earlier database keeps its data. `outlast db copy` moves SQLite's across.")
+        progress("The earlier database keeps its data, and none of it is copied.")
+    if earlier and url and not earlier.postgres_url:
+        sqlite = database.location(env, earlier)
+        progress(
+            f"To take it along, run `outlast db copy --database {shlex.quote(sqlite)} URL` "
+            "into another, empty database, and provision that one."
+        )
 
 
 def ensure(env: Environment, manifest: Manifest, progress: Progress) -> None:

@@ -10,8 +10,9 @@ from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError, DeployFailed
 from outlast.deploy.kubernetes import KubernetesTarget
 from outlast.deploy.manifest import Engine
+from outlast.deploy.probes import refuse_busy_port
 from outlast.deploy.state import Launch
-from outlast.deploy.target import Progress, Target, refuse_busy_port
+from outlast.deploy.target import Progress, Target
 
 
 @contextmanager

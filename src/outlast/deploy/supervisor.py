@@ -13,9 +13,9 @@ from outlast.deploy import processes
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployFailed
 from outlast.deploy.files import write_private
+from outlast.deploy.probes import await_ready, status_of
 from outlast.deploy.processes import DRAIN_S, KILL_S, marked, tail
 from outlast.deploy.state import Launch
-from outlast.deploy.target import await_ready, status_of
 
 # No control socket, and no path but relative ones: any folder name is safe.
 _CONFIGURATION = f"""\

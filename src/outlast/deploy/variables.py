@@ -12,6 +12,7 @@ from dotenv.parser import parse_stream
 
 from outlast.deploy.errors import DeployError
 from outlast.deploy.manifest import Manifest
+from outlast.deploy.state import Settings
 
 PROVIDERS = (
     "OPENAI_API_KEY",
@@ -23,7 +24,9 @@ PROVIDERS = (
     "HF_TOKEN",
 )
 # In a .env these are for `outlast run` and the CLI. A deployment has its own.
-_NOT_PASSED = re.compile(r"OUTLAST_(API_KEY|DATABASE|ENDPOINT|ENV|HOME|HOST|PATH|PORT|RELOAD)|PORT")
+_NOT_PASSED = re.compile(
+    r"OUTLAST_(API_KEY|DATABASE|ENDPOINT|ENV|FAULTS|HOME|HOST|OPEN|PORT|RELOAD)|PORT"
+)
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 _HOSTED_MODEL = re.compile(r"""model\s*=\s*["'](openai|anthropic)(?:-chat)?:""")
 _NETWORK = re.compile(r"(?i:(https?|no|all)_proxy)|HF_(ENDPOINT|HUB_(?!CACHE)\w+)")
@@ -74,6 +77,18 @@ def read_dotenv(path: Path) -> dict[str, str]:
             line = entry.original.line + source[: -len(source.lstrip())].count("\n")
             raise DeployError(f"{path}, line {line}: write NAME=value, with any quote closed.")
     return {name: value or "" for name, value in dotenv_values(stream=io.StringIO(text)).items()}
+
+
+def of_host(settings: Settings, *, host: str, port: int, data: str) -> dict[str, str]:
+    """The variables of `outlast run`, with `data` as the folder that outlives releases."""
+    return {
+        "PYTHONUNBUFFERED": "1",
+        **({"OUTLAST_WORKSPACES": f"{data}/workspaces"} if settings.postgres_url else {}),
+        **settings.variables,
+        "OUTLAST_HOST": host,
+        "OUTLAST_PORT": str(port),
+        "OUTLAST_DATABASE": settings.postgres_url or f"{data}/outlast.db",
+    }
 
 
 def of_network() -> dict[str, str]:

@@ -1,65 +1,20 @@
-"""`outlast init`, and every question that a lifecycle command can ask."""
+"""`outlast init`: start a project."""
 
 import shlex
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from outlast.cli.output import fail, say
+from outlast.cli.prompts import NoPrompt, ask, may_ask
 from outlast.deploy import scaffold
 from outlast.deploy.manifest import FILE
 
 
-class Prompt(NamedTuple):
-    text: str
-    menu: Mapping[str, str] | None = None  # each answer, and what it means
-
-
-PROMPTS = {
-    "name": Prompt("Name of the agent"),
-    "template": Prompt("Template", scaffold.TEMPLATES),
-    "provider": Prompt("Model provider", {k: v[0] for k, v in scaffold.PROVIDERS.items()}),
-    "model": Prompt("Model name"),
-    "mode": Prompt("Deploy mode", scaffold.MODES),
-    "down": Prompt("Remove all of this?"),
-}
-
-NoPrompt = Annotated[bool, typer.Option("--no-prompt", help="Never ask anything.")]
-
-
-def may_ask(no_prompt: bool) -> bool:
-    return not no_prompt and all(s is not None and s.isatty() for s in (sys.stdin, sys.stdout))
-
-
-def ask(key: str, default: str, problem: Callable[[str], str | None] = lambda _: None) -> str:
-    import questionary
-
-    text, menu = PROMPTS[key]
-    if menu:
-        choices = [questionary.Choice(f"{k}: {about}", k) for k, about in menu.items()]
-        question = questionary.select(text, choices, default=default)
-    else:
-        question = questionary.text(text, default, validate=lambda a: problem(a.strip()) or True)
-    try:
-        return str(question.unsafe_ask()).strip()
-    except EOFError:
-        raise KeyboardInterrupt from None
-
-
-def confirm(key: str) -> bool:
-    import questionary
-
-    try:
-        return bool(questionary.confirm(PROMPTS[key].text, default=False).unsafe_ask())
-    except EOFError:
-        return False
-
-
 def init(
-    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="Default: this folder.")] = Path(),
+    folder: Annotated[Path, typer.Argument(metavar="[DIR]", help="The project's folder.")] = Path(),
     name: Annotated[str | None, typer.Option(help="Default: the folder's name.")] = None,
     template: Annotated[
         str | None, typer.Option(metavar="|".join(scaffold.TEMPLATES), help="Default: chat.")

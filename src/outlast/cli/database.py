@@ -1,0 +1,39 @@
+"""Which database `outlast keys` and `outlast db` work on."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from outlast.cli.output import fail, say
+from outlast.cli.project import find_environment, variable
+from outlast.deploy.database import describe, location
+from outlast.host import Settings, SetupError
+from outlast.host.loading import load_env
+
+DatabaseOption = Annotated[
+    str | None,
+    typer.Option(
+        metavar="FILE_OR_URL",
+        help="A SQLite file or a postgresql:// URL. "
+        "Default: OUTLAST_DATABASE, the project's deployment's, outlast.db.",
+    ),
+]
+
+
+def choose_database(given: str | None, env_name: str | None) -> str:
+    """Flags win over the shell, that over the project's deployment, and that over `.env`."""
+    if given is not None and env_name is not None:
+        fail("--database and --env name two databases. Give one of them.")
+    if given is not None:
+        return given
+    may_look = env_name is not None or not variable("OUTLAST_DATABASE")
+    if may_look and (env := find_environment(env_name)):
+        database = location(env, (env.state.live or env.state).settings)
+        say(f"Using the database of '{env.name}': {describe(database)}", dim=True)
+        return database
+    try:
+        load_env(Path())
+        return Settings().database
+    except SetupError as error:
+        fail(str(error))

@@ -1,0 +1,54 @@
+"""Every question that a lifecycle command can ask."""
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Annotated, NamedTuple
+
+import typer
+
+from outlast.deploy import scaffold
+
+
+class Prompt(NamedTuple):
+    text: str
+    menu: Mapping[str, str] | None = None  # each answer, and what it means
+
+
+PROMPTS = {
+    "name": Prompt("Name of the agent"),
+    "template": Prompt("Template", scaffold.TEMPLATES),
+    "provider": Prompt("Model provider", {k: v[0] for k, v in scaffold.PROVIDERS.items()}),
+    "model": Prompt("Model name"),
+    "mode": Prompt("Deploy mode", scaffold.MODES),
+    "down": Prompt("Remove all of this?"),
+}
+
+NoPrompt = Annotated[bool, typer.Option("--no-prompt", help="Never ask anything.")]
+
+
+def may_ask(no_prompt: bool) -> bool:
+    return not no_prompt and all(s is not None and s.isatty() for s in (sys.stdin, sys.stdout))
+
+
+def ask(key: str, default: str, problem: Callable[[str], str | None] = lambda _: None) -> str:
+    import questionary
+
+    text, menu = PROMPTS[key]
+    if menu:
+        choices = [questionary.Choice(f"{k}: {about}", k) for k, about in menu.items()]
+        question = questionary.select(text, choices, default=default)
+    else:
+        question = questionary.text(text, default, validate=lambda a: problem(a.strip()) or True)
+    try:
+        return str(question.unsafe_ask()).strip()
+    except EOFError:
+        raise KeyboardInterrupt from None
+
+
+def confirm(key: str) -> bool:
+    import questionary
+
+    try:
+        return bool(questionary.confirm(PROMPTS[key].text, default=False).unsafe_ask())
+    except EOFError:
+        return False
