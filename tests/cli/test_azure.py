@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from outlast.client.wire import ENDINGS
 from outlast.testing import wait_until
 from tests.cli.command import Outlast
 
@@ -91,6 +92,16 @@ def interrupt_the_story(outlast, *flags):
         assert terminal.drive({}) == 130
 
 
+def wait_for_ending(outlast):
+    """The server ends the saved turn, and stores it, in its own time."""
+
+    def has_ended():
+        shown = outlast("responses", "show", "--json").stdout
+        return shown and json.loads(shown)["status"] in ENDINGS
+
+    wait_until(has_ended)
+
+
 def test_a_conversation_continues(outlast):
     assert outlast("invoke", "one").stdout == "one after 0 items\n"
     assert outlast("invoke", "two").stdout == "two after 2 items\n"
@@ -119,6 +130,7 @@ def test_a_cancelled_turn_leaves_the_conversation_usable(outlast):
 def test_ctrl_c_on_a_plain_turn_leaves_the_conversation_usable(outlast):
     outlast("invoke", "one")
     interrupt_the_story(outlast)
+    wait_for_ending(outlast)
     result = outlast("invoke", "next")
     assert result.returncode == 0, result.stderr
     assert not result.stdout.startswith("next after 0")
@@ -130,6 +142,7 @@ def test_its_crash_recovery_is_marked_as_a_reset_and_old_turns_still_show(outlas
     azure.kill()
     azure.start()
     gate.touch()
+    wait_for_ending(outlast)
     resumed = outlast("invoke", "--resume")
     assert (resumed.returncode, resumed.stdout) == (0, "Once upon a time\n"), resumed.stderr
     assert "reset its output" in resumed.stderr

@@ -10,7 +10,16 @@ from pathlib import Path
 import pytest
 
 from outlast.client import Client, Unreachable, backoff, transport
-from outlast.testing import Call, Drop, Error, Gate, HostProcess, ScriptedProvider, Stall
+from outlast.testing import (
+    Call,
+    Drop,
+    Error,
+    Gate,
+    HostProcess,
+    ScriptedProvider,
+    Stall,
+    wait_until,
+)
 from tests.cli.command import Outlast
 
 AGENT = '''
@@ -62,6 +71,11 @@ class Shop:
     def last_history(self):
         return json.dumps(self.provider.requests[-1]["messages"])
 
+    def wait_for_statuses(self, *statuses):
+        """Those of all turns as a client sees them, the newest first."""
+        client = Client(self.host.url)
+        wait_until(lambda: tuple(turn.status for turn in client.list().data) == statuses)
+
 
 @pytest.fixture
 def serve(tmp_path):
@@ -76,10 +90,10 @@ def test_a_plain_invoke_finishes_across_kill_9_with_its_side_effect_done_once(se
         shop.host.kill()
         shop.host.start()
         assert terminal.drive({}) == 0
-        lines = terminal.screen.splitlines()
+        lines = re.sub(r"\[[^]]*\]\n", "", terminal.screen).splitlines()  # a notice may wrap
     assert re.fullmatch(r'> refund \{"order": ?17\}', lines[0])
     assert lines[1] == "< refund completed: done"
-    assert [line for line in lines[2:] if not line.startswith("[")] == ["Refunded or", "der 17."]
+    assert lines[2:] == ["Refunded or", "der 17."]
     assert shop.effects == ["refund"]
 
 
@@ -117,8 +131,10 @@ def test_ctrl_c_and_steering_keep_the_conversation(serve):
         terminal.wait_for("First")
         terminal.send("\x03")
         assert terminal.drive({}) == 130
+    shop.wait_for_statuses("cancelled")
     shop.outlast("invoke", "two", "--resumable", "--no-wait")
     gate.wait_until_reached()
+    shop.wait_for_statuses("in_progress", "cancelled")
     assert shop.outlast("invoke", "three", "--steer").stdout == "Third.\n"
     assert re.search("one.*First.*two.*three", shop.last_history)
     listed = json.loads(shop.outlast("responses", "list", "--json").stdout)["data"]
@@ -185,10 +201,12 @@ def test_cancelling_a_failure_says_that_it_is_now_final(serve):
 
 
 def test_a_refusal_names_the_turn_in_the_way_if_that_is_not_the_saved_one(serve):
-    outlast = serve(Stall()).outlast
+    shop = serve(Stall())
+    outlast = shop.outlast
     running = outlast("invoke", "one", "--resumable", "--no-wait").stdout.strip()
     outlast("invoke", "two", "--queue", "--resumable", "--no-wait")
     outlast("invoke", "--cancel")
+    shop.wait_for_statuses("cancelled", "in_progress")
     assert f"To stop it: outlast responses cancel {running}" in outlast("invoke", "three").stderr
 
 

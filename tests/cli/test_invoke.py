@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.cli.command import Outlast, finish
+from tests.cli.command import finish
 from tests.client.scripted import (
     CANCEL,
     CREATE,
@@ -14,7 +14,6 @@ from tests.client.scripted import (
     OUTLAST_MODELS,
     SNAPSHOT,
     Reply,
-    Server,
     answer,
     created,
     delta,
@@ -35,17 +34,6 @@ SUPERSEDING = [
     delta(3, "Right", index=1),
     status(4, "completed", superseded("Wrong"), "Right", outlast={}),
 ]
-
-
-@pytest.fixture
-def server():
-    with Server() as server:
-        yield server
-
-
-@pytest.fixture
-def outlast(server, tmp_path):
-    return Outlast(tmp_path, server.url)
 
 
 def test_the_answer_goes_to_stdout_and_tool_activity_to_stderr(server, outlast):

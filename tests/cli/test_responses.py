@@ -1,15 +1,15 @@
 import json
 import time
 
+import psutil
 import pytest
 
-from tests.cli.command import Outlast
+from outlast.testing import wait_until
 from tests.client.scripted import (
     CREATE,
     FOLLOW,
     RETRY,
     SNAPSHOT,
-    Server,
     answer,
     created,
     delta,
@@ -23,17 +23,6 @@ REQUESTS = [
     {"type": "mcp_approval_request", "id": "a2", "name": "close", "arguments": "{}"},
 ]
 ASKING = [created(), status(1, "completed", *REQUESTS)]
-
-
-@pytest.fixture
-def server():
-    with Server() as server:
-        yield server
-
-
-@pytest.fixture
-def outlast(server, tmp_path):
-    return Outlast(tmp_path, server.url)
 
 
 def decisions(server):
@@ -149,6 +138,8 @@ def test_ctrl_c_at_the_question_answers_nothing(server, outlast):
     server.on(CREATE, ASKING)
     with outlast.terminal("invoke", "hi") as terminal:
         terminal.wait_for(r"Run refund.*\]:")
+        # input() misses a signal that comes between its prompt and its read.
+        wait_until(lambda: psutil.Process(terminal.pid).status() == psutil.STATUS_SLEEPING)
         terminal.send("\x03")
         assert terminal.drive({}) == 130
     assert len(server.requests) == 1

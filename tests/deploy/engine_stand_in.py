@@ -3,11 +3,14 @@
 A "container" is a process that answers 200 on its port, or exits if the release says BROKEN.
 """
 
+import errno
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 SERVER = """
@@ -33,6 +36,16 @@ def load(folder):
     return json.loads(file.read_text()) if file.exists() else empty
 
 
+def kill(pid, port):
+    """Like an engine, it returns only when the port is free again."""
+    os.kill(pid, signal.SIGKILL)
+    while True:
+        with socket.socket() as probe:
+            if probe.connect_ex(("127.0.0.1", port)) == errno.ECONNREFUSED:
+                return
+        time.sleep(0.01)
+
+
 def act(folder, images, containers, words):
     def after(option):
         return words[words.index(option) + 1]
@@ -56,9 +69,9 @@ def act(folder, images, containers, words):
             if next(images[word] for word in words if word in images):
                 port = next(word for word in words if word.startswith("--publish")).split(":")[1]
                 server = subprocess.Popen([sys.executable, "-c", SERVER, port], cwd="/")
-                containers[after("--name")] = server.pid
+                containers[after("--name")] = [server.pid, int(port)]
         case ["stop", *_, name] if containers[name]:
-            os.kill(containers[name], signal.SIGKILL)
+            kill(*containers[name])
             containers[name] = None
         case ["rm", *_, name]:
             del containers[name]

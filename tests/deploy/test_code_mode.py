@@ -1,4 +1,7 @@
-"""Real releases under the real supervisor. They are slow to build, so the tests share them."""
+"""Real releases under the real supervisor. They are slow to build, so the tests share them.
+
+The tests may run in any order, as idle test processes take them from busy ones.
+"""
 
 import json
 
@@ -8,7 +11,9 @@ from outlast.deploy import processes
 from outlast.testing import Gate, ScriptedProvider, wait_until
 from tests.deploy.project import Project, say_instructions
 
-pytestmark = [pytest.mark.timeout(600), pytest.mark.xdist_group("code_mode")]
+pytestmark = pytest.mark.timeout(600)
+
+HELD = ("one", "Take your time")
 
 
 @pytest.fixture(scope="module")
@@ -17,19 +22,21 @@ def gate():
 
 
 @pytest.fixture(scope="module")
-def shop(tmp_path_factory, gate):
+def shared(tmp_path_factory, gate):
     def script(request):
         label = say_instructions(request)
         return [gate, label] if (label, request["messages"][-1]["content"]) == HELD else label
 
     with ScriptedProvider(script) as provider, Project(tmp_path_factory.mktemp("code")) as project:
         project.use(provider)
-        project.write_agent("one")
-        project("deploy")
         yield project
 
 
-HELD = ("one", "Take your time")
+@pytest.fixture
+def shop(shared):
+    if not (shared.env.exists and shared.env.state.live):
+        deploy(shared, "one")
+    return shared
 
 
 def ask(project):
@@ -52,7 +59,7 @@ def test_a_deployment_answers_and_a_repeated_deploy_leaves_it_alone(shop):
     assert find(shop, "host") == host
     assert ask(shop) == "one"
     assert "completed" in shop("responses", "list").stdout
-    assert "Serving shop" in shop("logs").stdout
+    wait_until(lambda: "Serving shop" in shop("logs").stdout)
     shop("doctor")
 
 
@@ -65,12 +72,15 @@ def test_a_release_is_read_only_and_holds_no_secret(shop):
 
 
 def test_a_crashed_host_is_restarted_and_the_log_can_be_followed(shop):
+    [host] = find(shop, "host")
     with shop.start("logs", "-f", "-n", "1") as following:
-        following.stdout.readline()
-        [host] = find(shop, "host")
-        host.kill()
-        assert any("Serving shop" in line for line in following.stdout)
-        following.kill()
+        try:
+            following.stdout.readline()
+            host.kill()
+            assert any("Serving shop" in line for line in following.stdout)
+        finally:
+            following.kill()
+    wait_until(lambda: not processes.is_alive(host) and shop.show()["status"] == "ready")
     assert find(shop, "host") != [host]
     assert ask(shop)
 
@@ -128,6 +138,7 @@ def test_a_deploy_that_is_killed_can_be_run_again(shop):
 def test_down_leaves_nothing_even_after_the_supervisor_was_killed(shop):
     [supervisor] = find(shop, "supervisor")
     supervisor.kill()
+    wait_until(lambda: not processes.is_alive(supervisor))
     assert "not supervised" in shop("doctor", status=1).stdout
     assert shop.processes()
 

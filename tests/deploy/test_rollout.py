@@ -6,12 +6,11 @@ import subprocess
 import sys
 
 import pytest
+from msgspec.structs import replace
 
 from outlast.deploy import rollout
 from tests.deploy import engine_stand_in
 from tests.deploy.project import InProcess
-
-pytestmark = pytest.mark.xdist_group("rollout")
 
 
 class Killed(BaseException):
@@ -45,12 +44,14 @@ def kill_after_the_switch(shop, command, monkeypatch):
 
 
 def test_a_busy_port_or_a_lost_database_is_found_before_the_host_is_stopped(shop):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    shop("provision", "--port", port)
-    with socket.create_server(("127.0.0.1", port)):
+    env = shop.env
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        env.state.settings = replace(env.state.settings, port=port)  # free when it was provisioned
+        env.save()
         said = shop("deploy", status=1).stderr
     assert f"Cannot listen on 127.0.0.1:{port}" in said
+    shop("provision", "--port", env.state.live.settings.port)
 
     (shop.env.data / "outlast.db").unlink()
     said += shop("deploy", "--restart", status=2).stderr

@@ -8,6 +8,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
+from outlast.deploy.processes import is_alive
 from outlast.testing import wait_until
 from tests.lifecycle.deadlines import MODE_S, PHASE_S
 from tests.lifecycle.runs import CHECKOUT, Run, TeardownFailed, private_run, root
@@ -104,8 +105,11 @@ def test_a_sweep_purges_a_run_that_was_killed_in_mid_deploy(tmp_path, mode, doin
                     lambda: runs_something_like(run, doing) or test.poll() is not None,
                     timeout_s=PHASE_S["deploy"],
                 )
+                commands = psutil.Process(test.pid).children()
             finally:
                 test.kill()
+        # Until the hang-up of its terminal ends it, `outlast deploy` holds the lock.
+        wait_until(lambda: not any(map(is_alive, commands)), timeout_s=PHASE_S["deploy"])
         assert test.returncode < 0 and run.leftovers()
     finally:
         failures = sweep(tmp_path)
