@@ -87,6 +87,18 @@ def test_on_a_terminal_it_asks_and_the_default_is_no(outlast, tmp_path):
     assert "Traceback" not in terminal.tail
 
 
+def test_ctrl_c_while_the_first_host_is_starting_shows_no_traceback(outlast, tmp_path):
+    agents.write(tmp_path, agents.paying())
+    with outlast.terminal("drill", "agent.py", "Pay", "--yes") as terminal:
+        terminal.wait_for("Recording")
+        children = psutil.Process(terminal.pid).children()
+        [parent_of_hosts] = [child for child in children if "forkserver" in child.cmdline()[-1]]
+        wait_until(lambda: parent_of_hosts.cpu_times().user > 0.05, "it to be importing Outlast")
+        terminal.send("\x03")
+        assert terminal.drive({}) == 130
+    assert "Traceback" not in terminal.tail
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupted_drill_ends_its_host_and_what_that_started(outlast, tmp_path, number):
     source = """

@@ -89,6 +89,15 @@ def test_a_tool_that_works_only_once_is_refused_before_any_kill(record):
         drill.plan()
 
 
+def test_tools_run_with_no_signal_blocked(record, tmp_path):
+    record("""
+    import signal
+    agent = Agent("a", model=model(Call("look", {}), "Done."))
+    agent.tool(lambda: act(signal.pthread_sigmask(signal.SIG_BLOCK, [])), name="look")
+    """)
+    assert agents.effects(tmp_path) == ["model", "set()", "model"]
+
+
 def test_a_trouble_that_never_struck_does_not_count_as_healed(record):
     assert result(record(agents.paying()), ToolKill("pay", 2)) == ("not reached", 1)
 
@@ -191,7 +200,8 @@ def test_a_host_that_shows_an_event_before_it_is_stored_is_caught(record):
         for entry, _ in batch:
             if isinstance(entry, Journal):
                 entry._ledger.feeds.publish(entry.turn.id, entry._position, entry._in_flight)
-        await asyncio.sleep(0.01)
+        for _ in range(100):  # turns of the loop, in which the follower reads them
+            await asyncio.sleep(0)
         return await real(self, batch)
 
     Committer._commit = commit

@@ -36,6 +36,7 @@ from outlast.testing.waiting import POLL_S
 
 NOTES, LOG = "notes.jsonl", "host.log"
 MAX_RETRIES = 3
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _STALL_S = 0.2  # in place of the agent's own, which is minutes
 _BACKOFF_S = 0.01
 
@@ -67,6 +68,7 @@ def main(
     with (folder / LOG).open("ab") as log, Path(os.devnull).open("rb") as nothing:
         for stream, file in enumerate((nothing, log, log)):
             os.dup2(file.fileno(), stream)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     notes = Notes(folder / NOTES)
     try:
         load_env(subject.env_folder)

@@ -7,7 +7,8 @@ import signal
 import time
 from collections import Counter
 from collections.abc import Iterator
-from multiprocessing import forkserver
+from multiprocessing import forkserver, resource_tracker
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from tempfile import mkdtemp
 from unittest.mock import patch
@@ -46,7 +47,9 @@ class Drill:
         _processes.set_forkserver_preload([rig.__name__])
         # Or a secrets.py in the working folder would stand in for Python's own.
         with patch.dict(os.environ, PYTHONSAFEPATH="1"):
-            forkserver.ensure_running()
+            resource_tracker.ensure_running()  # first, because starting it unblocks signals
+            with _stops_deferred():
+                forkserver.ensure_running()
 
     def record(self) -> None:
         started = time.monotonic()
@@ -107,13 +110,30 @@ class Drill:
         """Its exit status, or None if it had to be stopped."""
         arguments = (self._subject, folder, self._answers, trouble, dict(os.environ))
         process = _processes.Process(target=rig.main, args=arguments)
-        process.start()
-        assert process.pid
-        try:
+        with contextlib.ExitStack() as exits:
+            with _stops_deferred():
+                process.start()
+                exits.callback(_end, process)
             process.join(self._timeout_s)
             return process.exitcode
-        finally:
-            process.kill()
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)  # what its tools had started
-            process.join()
+
+
+@contextlib.contextmanager
+def _stops_deferred() -> Iterator[None]:
+    """Ctrl-C reaches the whole process group, and a half-started child would print a traceback.
+
+    Children inherit the mask, which `rig.main` lifts.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, rig.STOP_SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def _end(process: BaseProcess) -> None:
+    assert process.pid
+    process.kill()
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.pid, signal.SIGKILL)  # what its tools had started
+    process.join()
