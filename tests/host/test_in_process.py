@@ -7,6 +7,7 @@ import pytest
 from outlast import Agent, Caller, Host, Limits
 from outlast.host import SetupError
 from outlast.models import Finish, ModelError, Usage
+from outlast.testing import Call, ScriptedModel
 
 
 class Busy:
@@ -49,10 +50,36 @@ async def test_a_providers_words_and_the_hosts_are_two_sentences(tmp_path):
     assert result.error.message == "Come back later. The model was asked 2 times."
 
 
-@pytest.mark.parametrize("name", ["agent", "message", "caller", "conversation"])
-async def test_a_mistyped_argument_is_named(tmp_path, name):
+@pytest.mark.parametrize("name", ["agent", "message", "caller", "conversation", "idempotency_key"])
+async def test_a_mistyped_argument_is_named_even_if_it_is_false(tmp_path, name):
     with pytest.raises(TypeError, match=f"{name} must be a .*, not int"):
-        await host_of(Busy(), tmp_path).start(**{"agent": "shop", "message": "Hi", name: 17})
+        await host_of(Busy(), tmp_path).start(**{"agent": "shop", "message": "Hi", name: 0})
+
+
+async def test_only_true_approves_and_only_text_is_a_verified_result(tmp_path):
+    agent, runs = Agent("shop", model=ScriptedModel([Call("pay"), "Paid."])), []
+
+    @agent.tool(approval=True)
+    def pay():
+        runs.append("pay")
+        raise ConnectionError("The bank hung up.")
+
+    async with Host([agent], database=tmp_path / "turns.db") as host:
+        asking = await (await host.start("shop", "Pay")).result()
+        [call] = asking.approvals
+        for approvals in ({call.id: "no"}, [call.id], {}):
+            with pytest.raises(TypeError, match="True or False"):
+                await host.answer(asking.id, approvals)
+        with pytest.raises(TypeError, match="caller must be a Caller"):
+            await host.answer(asking.id, {call.id: True}, caller="")
+        assert runs == []
+
+        turn = await host.answer(asking.id, {call.id: True})
+        await turn.result()
+        with pytest.raises(TypeError, match="ids to text"):
+            await turn.retry(results={call.id: {"paid": True}})
+        await turn.retry(results={call.id: "It went through."})
+        assert ((await turn.result()).output_text, runs) == ("Paid.", ["pay"])
 
 
 @pytest.mark.parametrize("context", [{"session": object()}, "acme", None])

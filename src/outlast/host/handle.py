@@ -61,12 +61,20 @@ class TurnHandle:
         """
         if resolution not in ("continue", "rerun"):
             raise ValueError(f"The resolution must be 'continue' or 'rerun', not {resolution!r}.")
+        if not (results is None or is_by_call_id(results, str)):
+            raise TypeError("results must map calls' ids to text, as the model is to read it.")
         chosen: Resolution | dict[str, Resolution] = resolution
         if results:
             turn = fold(await self._runtime.log(self.id))
             chosen = {call.id: resolution for call in turn.unknown_calls}
             chosen.update((call_id, Verified(text)) for call_id, text in results.items())
         await self._runtime.retry(OPERATOR, self.id, resolution=chosen)
+
+
+def is_by_call_id(answers: object, kind: type) -> bool:
+    return isinstance(answers, Mapping) and all(
+        isinstance(call_id, str) and isinstance(answer, kind) for call_id, answer in answers.items()
+    )
 
 
 def _result(turn: Turn) -> TurnResult:

@@ -4,7 +4,8 @@ import contextlib
 import logging
 import os
 from collections.abc import Iterable, Mapping
-from typing import Any, Self
+from types import UnionType
+from typing import Any, Self, get_args
 
 from outlast.agent import Agent
 from outlast.core.callers import OPERATOR, Caller
@@ -13,7 +14,7 @@ from outlast.core.messages import Approval, prompt
 from outlast.core.parts import ModelError
 from outlast.host import admin
 from outlast.host.folders import open_workspaces
-from outlast.host.handle import TurnHandle
+from outlast.host.handle import TurnHandle, is_by_call_id
 from outlast.runtime import Environment, Identity, NewTurn, Runtime
 from outlast.runtime.describe import describe
 from outlast.runtime.observer import Observers
@@ -123,12 +124,9 @@ class Host:
         idempotency_key: str | None = None,
     ) -> TurnHandle:
         """Store a new turn and return at once. Raises Refusal."""
-        _check_types(
-            agent=(agent, str),
-            message=(message, str),
-            caller=(caller or OPERATOR, Caller),
-            conversation=(conversation or "", str),
-        )
+        _check_types(str, agent=agent, message=message)
+        _check_types(str | None, conversation=conversation, idempotency_key=idempotency_key)
+        caller = _or_operator(caller)
         if if_busy not in ("reject", "queue", "steer"):
             raise ValueError(f"if_busy must be 'reject', 'queue' or 'steer', not {if_busy!r}.")
         identity = None
@@ -136,7 +134,7 @@ class Host:
             digest = Identity.digest_of(agent, message, conversation, if_busy)
             identity = Identity(digest=digest, idempotency_key=idempotency_key)
         request = NewTurn(
-            caller=caller or OPERATOR,
+            caller=caller,
             input=(prompt(message),),
             agent=agent,
             conversation_id=conversation,
@@ -149,9 +147,11 @@ class Host:
         self, turn_id: str, approvals: Mapping[str, bool], *, caller: Caller | None = None
     ) -> TurnHandle:
         """Approve or deny calls, by id, that a turn left waiting. Returns the turn that goes on."""
+        if not approvals or not is_by_call_id(approvals, bool):  # a truthy "no" would approve
+            raise TypeError("approvals must map one or more calls' ids to True or False.")
         request = NewTurn(
-            caller=caller or OPERATOR,
-            input=tuple(Approval(call_id, bool(yes)) for call_id, yes in approvals.items()),
+            caller=_or_operator(caller),
+            input=tuple(Approval(call_id, yes) for call_id, yes in approvals.items()),
             previous_turn_id=turn_id,
         )
         return await self.turn((await self._running.create(request)).turn_id)
@@ -184,10 +184,17 @@ async def _close(agent: Agent[Any]) -> None:
         log.warning("%r could not close its model: %s.", agent, describe(error))
 
 
-def _check_types(**arguments: tuple[object, type]) -> None:
-    for name, (value, kind) in arguments.items():
+def _or_operator(caller: Caller | None) -> Caller:
+    """Only None: an empty value from a failed look-up must not get every permission."""
+    _check_types(Caller | None, caller=caller)
+    return OPERATOR if caller is None else caller
+
+
+def _check_types(kind: type | UnionType, **arguments: object) -> None:
+    wanted = kind.__name__ if isinstance(kind, type) else get_args(kind)[0].__name__
+    for name, value in arguments.items():
         if not isinstance(value, kind):
-            raise TypeError(f"{name} must be a {kind.__name__}, not {type(value).__name__}.")
+            raise TypeError(f"{name} must be a {wanted}, not {type(value).__name__}.")
 
 
 def _by_name(agents: Iterable[Agent[Any]]) -> dict[str, Agent[Any]]:
