@@ -1,9 +1,6 @@
 """What the tests of agents and tools share."""
 
-import asyncio
-
-from outlast.agent import ToolContext
-from outlast.core.callers import Caller
+from outlast import Caller, ToolContext
 
 
 def context(**arguments):
@@ -16,9 +13,3 @@ def context(**arguments):
         idempotency_key="key_1",
         arguments=arguments,
     )
-
-
-async def until(condition):
-    async with asyncio.timeout(120):
-        while not condition():
-            await asyncio.sleep(0.01)

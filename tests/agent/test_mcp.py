@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import os
 import signal
 import sys
@@ -9,7 +10,9 @@ import pytest
 
 from outlast.agent import Agent, MCPServer, ToolError
 from outlast.core.policy import Verdict
-from tests.agent.support import context, until
+from outlast.testing import until
+from outlast.testing.process import reserve_port
+from tests.agent.support import context
 
 SCRIPT = Path(__file__).with_name("shop_server.py")
 
@@ -17,18 +20,18 @@ SCRIPT = Path(__file__).with_name("shop_server.py")
 class Shop:
     """The processes of one server, and the agents that use it."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, port):
         self.folder = folder
         self.command = [sys.executable, SCRIPT, folder]
         self.process = None
-        self.port = 0
+        self.port = port
         self.agents = []
 
     async def listen(self, mode="http"):
         self.process = await asyncio.create_subprocess_exec(
             *self.command, str(self.port), mode, stdout=asyncio.subprocess.PIPE
         )
-        self.port = int(await self.process.stdout.readline())
+        assert await self.process.stdout.readline()
 
     async def kill(self):
         pid = self.lines("pids")[-1]
@@ -37,7 +40,7 @@ class Shop:
 
     def agent(self, *others, **options):
         url = f"http://127.0.0.1:{self.port}/mcp"
-        address = {"url": url} if self.port else {"command": self.command}
+        address = {"url": url} if self.process else {"command": self.command}
         server = MCPServer("shop", **address | options)
         self.agents.append(Agent("clerk", model="ollama:any", tools=[server, *others]))
         return self.agents[-1]
@@ -54,8 +57,9 @@ class Shop:
 
 @pytest.fixture
 async def shop(tmp_path):
-    shop = Shop(tmp_path)
-    yield shop
+    with contextlib.ExitStack() as exits:
+        shop = Shop(tmp_path, reserve_port(exits))
+        yield shop
     for agent in shop.agents:
         await agent.aclose()
     if shop.process and shop.process.returncode is None:
@@ -197,11 +201,12 @@ async def test_a_server_that_has_hung_is_replaced_after_a_call_is_given_up(shop)
     ],
 )
 async def test_a_server_that_is_down_does_not_stop_the_host_and_is_tried_again(
-    shop, command, reason
+    shop, command, reason, caplog
 ):
     working, shop.command[:] = list(shop.command), command
     agent = shop.agent()
     await agent.open()
+    await until(lambda: "cannot be listed" in caplog.text, "the first listing to fail")
     with pytest.raises(ConnectionError, match=f"MCP server 'shop' cannot be listed: .*{reason}"):
         await agent.toolbox()
     shop.command[:] = working

@@ -11,7 +11,7 @@ import pytest
 
 from outlast.agent.workspace import MAX_DIFF_BYTES, Workspaces
 from outlast.core.refusals import Refusal
-from tests.agent.support import until
+from outlast.testing import until
 
 
 @pytest.fixture

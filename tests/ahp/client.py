@@ -85,7 +85,7 @@ class Client:
                 raise ConnectionError(f"Closed: {self.socket.close_code}")
             return result
 
-        return await until(met, timeout_s=30)
+        return await until(met)
 
     async def send(self, method, params, **fields):
         frame = {"jsonrpc": "2.0", "method": method, "params": params, **fields}

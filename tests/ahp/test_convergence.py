@@ -98,7 +98,7 @@ async def test_clients_that_apply_every_action_reach_the_snapshot(shop, seed):
         return all(seen_by(chat.client, first) == seen_by(fresh, first) for chat in chats)
 
     with contextlib.suppress(TimeoutError):
-        await until(in_step, timeout_s=20)
+        await until(in_step)
     for chat in chats:
         assert not chat.client.reading.done(), await asyncio.wait_for(chat.client.reading, 1)
         assert seen_by(chat.client, first) == seen_by(fresh, first)

@@ -120,7 +120,7 @@ async def test_a_connection_holds_a_bounded_number_of_subscriptions(small_shop):
         await chat.client.call("subscribe", channel=f"last:/{conversation}")
 
 
-async def flood(shop):
+async def flood(shop, before_flooding=lambda: None):
     """A turn says more than the socket's buffers hold, to a client that has stopped reading."""
     gate, piece = Gate(), "0123456789" * 15_000
     await shop.open([[gate, *[piece] * 100], "Next."])
@@ -128,6 +128,7 @@ async def flood(shop):
     await chat.say("Hi")
     await chat.leave("More", "m1")
     chat.client.socket.transport.pause_reading()
+    before_flooding()
     gate.open()
     await until(lambda: len(shop.model.requests) == 2, "the turn to end without its reader")
     return chat, piece * 100
@@ -141,8 +142,7 @@ async def test_a_client_that_stops_reading_holds_up_no_turn_and_misses_nothing(s
 
 
 async def test_a_client_that_reads_nothing_for_too_long_is_dropped(small_shop, monkeypatch):
-    monkeypatch.setattr(peer, "STALL_S", 0.05)
-    chat, _ = await flood(small_shop)
+    chat, _ = await flood(small_shop, lambda: monkeypatch.setattr(peer, "STALL_S", 0.05))
     watchers = small_shop.http.host._runtime._watchers
     await until(lambda: not watchers, "the connection to end")
     chat.client.socket.transport.resume_reading()

@@ -17,8 +17,7 @@ def hosts(tmp_path):
 
         def start(script, database, count=1):
             provider = exits.enter_context(ScriptedProvider(script))
-            env = {**provider.env, "EFFECTS": str(tmp_path / "effects")}
-            env.update(OUTLAST_LEASE_S="2", OUTLAST_GRACE_S="0")
+            env = {**provider.env, "EFFECTS": str(tmp_path / "effects"), "OUTLAST_GRACE_S": "0"}
             for _ in range(count):
                 yield exits.enter_context(HostProcess(SHOP, database=database, env=env))
 
@@ -36,12 +35,14 @@ async def come_back(chat, host):
 
 async def test_after_kill_9_a_turn_comes_back_resumable_or_running(hosts, database, tmp_path):
     (host,) = hosts([Call("refund", {"order": 1}), ["Hel", Stall()], "Hello", "Bye"], database)
+    effects = tmp_path / "effects"
+    effects.touch()
     (tmp_path / "hold").touch()
     async with connect(host.url) as client:
         chat = await client.new_chat()
         await chat.say("Refund")
         await chat.leave("Thanks", "m1")
-        await until((tmp_path / "effects").exists)
+        await until(effects.read_text)
         host.kill()
     host.start()
     async with come_back(chat, host) as chat:
@@ -54,7 +55,7 @@ async def test_after_kill_9_a_turn_comes_back_resumable_or_running(hosts, databa
     async with come_back(chat, host) as chat:
         assert await chat.ended(2) == ["complete", "complete"]
         assert chat.turns[0]["responseParts"][-1]["content"] == "Hello"
-    assert (tmp_path / "effects").read_text() == "refund 1\n"
+    assert effects.read_text() == "refund 1\n"
     assert "Traceback" not in host.log
 
 

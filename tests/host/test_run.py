@@ -206,7 +206,7 @@ def test_the_log_follows_a_turn_through_a_crash_without_its_text_or_any_secret(a
         openai.OpenAI(base_url=host.url, api_key="any") as client,
     ):
         turn = client.responses.create(input="A private question.", background=True).id
-        wait_until(lambda: provider.requests and "started" in host.log)
+        wait_until(lambda: provider.requests and "The turn started" in host.log)
         host.kill()
         host.start()
         wait_until(lambda: "ValueError" in host.log)
@@ -221,11 +221,17 @@ def test_the_log_follows_a_turn_through_a_crash_without_its_text_or_any_secret(a
 
 def test_reload_follows_changes_and_outlives_a_broken_file(outlast, agent_file):
     source = agent_file.read_text()
+
+    def save(text):
+        """In one step, or the empty file in between could count as a change of its own."""
+        agent_file.with_suffix(".draft").write_text(text)
+        agent_file.with_suffix(".draft").replace(agent_file)
+
     with running(outlast, "agent.py", "--port", "0", "--reload") as process:
         assert agents_at(next_url(process)) == ["shop"]
-        agent_file.write_text("def (")
+        save("def (")
         assert any(b"SyntaxError" in line for line in process.stderr)
-        agent_file.write_text(source.replace("shop", "desk"))
+        save(source.replace("shop", "desk"))
         url = next_url(process)
         assert agents_at(url) == ["desk"]
     with pytest.raises(urllib.error.URLError, match="refused"):

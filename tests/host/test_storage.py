@@ -87,9 +87,7 @@ async def test_a_backup_of_a_running_host_restores_its_keys_streams_and_unfinish
     gate = Gate()
     with (
         ScriptedProvider(["First.", ["Sec", gate, "ond."]]) as provider,
-        HostProcess(
-            agent_file, database=database, env=provider.env | {"OUTLAST_LEASE_S": "2"}
-        ) as host,
+        HostProcess(agent_file, database=database, env=provider.env) as host,
         openai.OpenAI(base_url=host.url, api_key=key) as client,
     ):
         finished = client.responses.create(input="One").id

@@ -5,12 +5,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
-from outlast.testing import HostProcess, ScriptedProvider
+from outlast.testing import HostProcess, ScriptedProvider, wait_until
 
 AGENTS = Path(__file__).with_name("agents.py")
 PATIENCE_MS = 60_000
@@ -34,9 +35,19 @@ class Site:
         self._effects = effects
 
     def play(self, *answers):
+        if self.provider.requests:
+            wait_until(self._is_at_rest, "the turns of an earlier test to end")
         self.provider.requests.clear()
         self.provider.script = answers
         self._effects.write_text("")
+
+    def _is_at_rest(self):
+        """An answer shows before its turn has ended, and a crash would ask for it again."""
+        running = self.api("responses?status=in_progress")["data"]
+        for turn in running:
+            with contextlib.suppress(HTTPError):  # it has just ended by itself
+                self.api(f"responses/{turn['id']}/cancel", {})
+        return not running
 
     @property
     def effects(self):

@@ -57,7 +57,8 @@ def test_open_shows_the_page_once_and_not_again_at_a_reload(tmp_path):
     env = {"BROWSER": str(browser), "DISPLAY": "none", "OPENAI_API_KEY": "unused"}
     with HostProcess(agents, args=["--open", "--reload"], env=env) as host:
         wait_until(lambda: opened.exists() and opened.read_text())
-        agents.write_text(f"{AGENTS.read_text()}\n")
+        with agents.open("a") as source:
+            source.write("\n")
         wait_until(lambda: host.log.count("Or chat at") == 2)
         host.stop()
     assert opened.read_text() == f"http://127.0.0.1:{host.port}/\n"

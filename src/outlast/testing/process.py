@@ -35,7 +35,7 @@ class HostProcess:
         env: Mapping[str, str] | None = None,
         cwd: str | Path | None = None,
     ) -> None:
-        self.path = path
+        self._path = path
         self.args = list(args)
         self.env = dict(env or {})
         self._cwd = cwd
@@ -48,7 +48,7 @@ class HostProcess:
         self._log_path.touch()
         self._final_log: str | None = None
         self.database = database or folder / "turns.db"
-        self.port = _reserve_port(self._cleanups)
+        self.port = reserve_port(self._cleanups)
         self.url = f"http://127.0.0.1:{self.port}/v1"
 
     def __enter__(self) -> Self:
@@ -86,7 +86,7 @@ class HostProcess:
         options = ["--port", str(self.port), "--database", str(self.database), *self.args]
         with self._log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "outlast", "run", str(self.path), *options],
+                [sys.executable, "-m", "outlast", "run", str(self._path), *options],
                 cwd=self._cwd,
                 env={**os.environ, "PYTHONUNBUFFERED": "1", **self.env},
                 stdin=subprocess.DEVNULL,
@@ -163,7 +163,7 @@ class HostProcess:
         return f"The host's log ends:\n{self.log[-LOG_TAIL_CHARS:]}"
 
 
-def _reserve_port(cleanups: ExitStack) -> int:
+def reserve_port(cleanups: ExitStack) -> int:
     holder = cleanups.enter_context(socket.socket())
     holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     holder.bind(("127.0.0.1", 0))
