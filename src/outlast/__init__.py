@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from outlast.core.messages import ModelSettings
     from outlast.core.policy import Limits
     from outlast.core.refusals import Refusal
-    from outlast.host import Host, TurnHandle, TurnResult
+    from outlast.host import Host, Settings, SetupError, TurnHandle, TurnResult
 
 __all__ = [
     "Agent",
@@ -21,6 +21,8 @@ __all__ = [
     "MCPServer",
     "ModelSettings",
     "Refusal",
+    "Settings",
+    "SetupError",
     "ToolContext",
     "ToolError",
     "TurnContext",
@@ -38,6 +40,8 @@ _MODULES = {
     "Limits": "core.policy",
     "ModelSettings": "core.messages",
     "Refusal": "core.refusals",
+    "Settings": "host",
+    "SetupError": "host",
     "TurnHandle": "host",
     "TurnResult": "host",
 }

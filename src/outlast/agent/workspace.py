@@ -23,8 +23,6 @@ from outlast.agent.user_code import call_user_code
 from outlast.core.messages import Value
 from outlast.core.refusals import Refusal
 
-__all__ = ["Checkpoint", "FileChange", "Workspaces"]
-
 T = TypeVar("T")
 
 FORMAT = 1

@@ -11,8 +11,6 @@ from outlast.host.admin import Order, carry_out
 from outlast.server.keyring import SECRET_PREFIX, digest_of
 from outlast.store import ApiKey
 
-__all__ = ["create_key", "list_keys", "new_secret", "revoke_key"]
-
 
 def new_secret() -> str:
     return SECRET_PREFIX + secrets.token_hex(24)

@@ -2,11 +2,10 @@
 
 A script holds one answer per model call. An answer is a string, one move, or a list of moves:
 
-    gate = Gate()
     script = [
         [Reasoning("They want money back."), Call("refund", {"order": 17})],
         Error(429, retry_after_s=0),
-        ["Refun", gate, Drop()],
+        ["Refun", Stall()],
         ["Refunded", " order 17.", Usage(input_tokens=30, output_tokens=5)],
     ]
 
@@ -15,10 +14,12 @@ over HTTP, for an agent on `openai-chat:ANY`, so the host can be a process that 
 
     with ScriptedProvider(script) as provider, HostProcess("agent.py", env=provider.env) as host:
         ...  # start a turn at host.url
-        gate.wait_until_reached()  # in async code: await gate.until_reached()
+        wait_until(lambda: text_of(turn) == "Refun")  # in async code: await until(...)
         host.kill()
         host.start()
-        wait_until(lambda: len(provider.requests) == 4)  # in async code: await until(...)
+        wait_until(lambda: text_of(turn) == "Refunded order 17.")
+
+The model runs ahead of the store, so wait for what a client sees, not for a gate or a request.
 """
 
 from importlib import import_module
@@ -60,17 +61,20 @@ __all__ = [
 
 # pytest imports this package for its plugin in every run, so names load on first use.
 _MODULES = {
-    "Cassette": "cassette",
-    "Choose": "terminal",
-    "CutArguments": "faults",
-    "FaultProxy": "faults",
-    "HostProcess": "process",
-    "Keys": "terminal",
-    "ScriptedModel": "model",
-    "ScriptedProvider": "provider",
-    "Terminal": "terminal",
-    "until": "waiting",
-    "wait_until": "waiting",
+    "Cassette": "testing.cassette",
+    "Choose": "testing.terminal",
+    "CutArguments": "testing.faults",
+    "FaultProxy": "testing.faults",
+    "Finish": "core.parts",
+    "HostProcess": "testing.process",
+    "Keys": "testing.terminal",
+    "Reasoning": "core.parts",
+    "ScriptedModel": "testing.model",
+    "ScriptedProvider": "testing.provider",
+    "Terminal": "testing.terminal",
+    "Usage": "core.parts",
+    "until": "testing.waiting",
+    "wait_until": "testing.waiting",
 }
 
 if not TYPE_CHECKING:
@@ -78,4 +82,4 @@ if not TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"{__name__}.{_MODULES.get(name, 'script')}"), name)
+        return getattr(import_module(f"outlast.{_MODULES.get(name, 'testing.script')}"), name)

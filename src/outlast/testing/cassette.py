@@ -48,14 +48,14 @@ class Cassette(Proxy):
         secrets: Iterable[str] = (),
         match_on: Callable[[Any], Any] = lambda body: body,
     ) -> None:
-        self.path = Path(path)
+        self._path = Path(path)
         self.misses: list[str] = []
         self._match_on = match_on
         self._redactor = Redactor(secrets)
         self._redactor.learn(os.environ)
         self._plays: Counter[int] = Counter()
         self._recording = record_from is not None
-        self._exchanges = [] if self._recording else _load(self.path)
+        self._exchanges = [] if self._recording else _load(self._path)
         if record_from is not None:
             self._upstream = base_url(record_from)
             self._redactor.learn(self._upstream.query)
@@ -114,7 +114,7 @@ class Cassette(Proxy):
             position = matches[min(self._plays[matches[0]], len(matches) - 1)]
             self._plays[matches[0]] += 1
             return await play(self._exchanges[position].response, request)
-        miss = f"The cassette {self.path} has no recording of this {call}."
+        miss = f"The cassette {self._path} has no recording of this {call}."
         if differences:
             where, *values = min(differences.values(), key=len)[0]
             then, now = _excerpts(*self._redactor.clean(values))
@@ -128,8 +128,8 @@ class Cassette(Proxy):
             self._redactor.clean_stream(exchange.response.events)
         exchanges = self._redactor.clean(msgspec.to_builtins(self._exchanges))
         entries = ",\n".join(_lay_out(exchange) for exchange in exchanges)
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        self.path.write_text(
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        self._path.write_text(
             f'{{"version": {VERSION}, "exchanges": [\n{entries}\n]}}\n',
             encoding="utf-8",
             errors="backslashreplace",  # half a surrogate pair becomes its JSON escape

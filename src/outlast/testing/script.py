@@ -8,10 +8,8 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Generic, TypeVar
 
 from outlast.core.messages import Text
-from outlast.core.parts import CallFragment, Finish, Part, Reasoning, Usage
+from outlast.core.parts import CallFragment, Finish, Part
 from outlast.testing.waiting import TIMEOUT_S, until, wait_until
-
-__all__ = ["Call", "Drop", "EndEarly", "Error", "Finish", "Gate", "Reasoning", "Stall", "Usage"]
 
 
 @dataclass(frozen=True)
@@ -59,7 +57,11 @@ class Error:
 
 
 class Gate:
-    """Holds a stream until the test opens it. Works across threads and event loops."""
+    """Holds a stream until the test opens it. Works across threads and event loops.
+
+    `reached` says where the model is, and nothing about the host: what came before the gate may
+    not be stored or shown yet. A test that needs that waits until a client has seen it.
+    """
 
     def __init__(self) -> None:
         self.reached = False

@@ -11,7 +11,7 @@ let key = recall("key");
 let onUnauthorized = () => {};
 
 /** The host said no, and would say so again. */
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, error) {
     super(error?.message ?? `The request was answered with status ${status}.`);
     this.status = status;
