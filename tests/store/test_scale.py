@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from outlast.store import Append, Delivered, Lease, Page, Reservation, TurnUpdate
 from tests.store.memory import MemoryStore, memory_database
 from tests.store.records import add_ended, change, conversation, edit, job, running, until
@@ -84,8 +86,18 @@ async def test_no_sqlite_plan_scans_a_table_that_grows():
                 assert step.split()[-1] in PARTIAL_INDEXES, statement
 
 
+# As in a healthy database, where the primary key is in the table's order and so looks cheap.
+ALL_ALIKE = """
+    UPDATE turns SET hidden = FALSE, erase_at = NULL WHERE number > 20;
+    UPDATE turns SET conversation_id = 'long' WHERE number > 20;
+    UPDATE conversations SET hidden = FALSE WHERE updated_at > 1020;
+    CLUSTER turns USING turns_pkey; CLUSTER conversations USING conversations_pkey;
+"""
+
+
+@pytest.mark.parametrize("reshaping", ["", ALL_ALIKE], ids=["mixed", "all alike"])
 async def test_postgresql_reads_few_rows_of_a_large_database(
-    postgres_cluster, postgres_url, opened
+    postgres_cluster, postgres_url, opened, reshaping
 ):
     def sql(statement):
         return postgres_cluster.sql(f"SET search_path = outlast; {statement}", postgres_url)
@@ -95,7 +107,7 @@ async def test_postgresql_reads_few_rows_of_a_large_database(
         return sql(f"SELECT count(*) FROM pg_stat_activity WHERE {here}") == "1"
 
     await (await opened(postgres_url)).close()
-    sql(history(20_000))
+    sql(history(20_000) + reshaping)
     await until(others_have_left)
     for statistics in ("SELECT", "ANALYZE"):  # first with none
         sql(statistics)

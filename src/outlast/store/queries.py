@@ -29,6 +29,8 @@ LINE = """WITH RECURSIVE line (number, id, parent_id, depth) AS (
 
 
 class Queries(ABC):
+    _listed_id = "id"  # as the indexes for listing turns have it
+
     @abstractmethod
     async def _read(self, sql: str, *parameters: Any) -> Sequence[Row]: ...
 
@@ -95,11 +97,13 @@ class Queries(ABC):
         conversation_id: str | None = None,
         status: Status | None = None,
     ) -> list[TurnRecord]:
-        listing = _Listing(page, "turns", TURN_COLUMNS, order_by=("id",))
+        listing = _Listing(
+            page, "turns", f"{TURN_COLUMNS}, {self._listed_id} AS place", order_by=("place",)
+        )
         listing.where("NOT hidden")
         listing.where("agent <> ''")
         if page.after is not None:
-            listing.where(f"id {listing.beyond} ?", page.after)
+            listing.where(f"{self._listed_id} {listing.beyond} ?", page.after)
         if conversation_id is None:
             listing.owned_by(owner, anyone="format >= 0")
             sql = listing.merged("status", [status] if status else STATUSES)
@@ -109,7 +113,7 @@ class Queries(ABC):
             listing.equal("owner || ''", owner)
             listing.equal("status || ''", status)
             sql = listing.select()
-        return [rows.to_turn(row) for row in await self._read(sql, *listing.parameters)]
+        return [rows.to_turn(row[:-1]) for row in await self._read(sql, *listing.parameters)]
 
     async def conversations(
         self, page: Page, *, owner: str | None = None, phases: Collection[Phase] = ()

@@ -27,6 +27,9 @@ COMMIT = f"CALL commit_batch({', '.join(f'${number}' for number in range(1, 16))
 
 class PostgresStore(Queries):
     sole = False
+    # Where most turns are alike, a planner would rather sift the primary key for a page of the few
+    # that are not. Ordered by an expression, a listing can only use its own index.
+    _listed_id = "id || ''"
 
     def __init__(self, url: str, *, timeout_s: float = TIMEOUT_S) -> None:
         self._server = Server(url, timeout_s)

@@ -41,10 +41,12 @@ CREATE TABLE turns (
     lease_until bigint NOT NULL DEFAULT 0, -- in no index, so that a renewal touches none
     held_until bigint NOT NULL DEFAULT 0
 ) WITH (fillfactor = 90);
-CREATE INDEX turns_conversation ON turns (conversation_id, id);
+-- For `id || ''`, see _listed_id in store.py.
+CREATE INDEX turns_conversation ON turns (conversation_id, (id || ''));
 CREATE INDEX turns_parent ON turns (parent_id) WHERE parent_id IS NOT NULL;
-CREATE INDEX turns_listed ON turns (status, id) WHERE NOT hidden AND agent <> '' AND format >= 0;
-CREATE INDEX turns_owned ON turns (owner, status, id) WHERE NOT hidden AND agent <> '';
+CREATE INDEX turns_listed ON turns (status, (id || ''))
+    WHERE NOT hidden AND agent <> '' AND format >= 0;
+CREATE INDEX turns_owned ON turns (owner, status, (id || '')) WHERE NOT hidden AND agent <> '';
 CREATE INDEX turns_queued ON turns (id) WHERE status = 'queued';
 CREATE INDEX turns_in_progress ON turns (id) WHERE status = 'in_progress';
 CREATE INDEX turns_undelivered ON turns (fingerprint, ended_at) WHERE fingerprint IS NOT NULL;

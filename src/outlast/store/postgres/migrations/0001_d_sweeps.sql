@@ -25,7 +25,7 @@ BEGIN
         UPDATE turns SET hidden = TRUE, erase_at = 0 WHERE id = ANY(ARRAY(
             SELECT id FROM turns
             WHERE conversation_id = aged.id AND NOT hidden AND ended_at < ended_before
-            ORDER BY id LIMIT most - total FOR UPDATE SKIP LOCKED
+            ORDER BY id || '' LIMIT most - total FOR UPDATE SKIP LOCKED
         ));
         GET DIAGNOSTICS hid = ROW_COUNT;
         UPDATE conversations SET
