@@ -15,6 +15,7 @@ def prepare_for_load() -> None:
         with contextlib.suppress(ValueError, OSError):  # macOS may allow fewer than it says
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
     # With its defaults, the collector takes a seventh of a short turn's time. Most of that goes on
-    # modules, and on objects that would have been freed a moment later.
+    # modules, and on objects that would have been freed a moment later. A full collection under
+    # 1,000 turns stops them all for 0.15 s, and turns leave it next to nothing to find.
     gc.freeze()
-    gc.set_threshold(10_000, 3, 3)
+    gc.set_threshold(50_000, 1, 10)
