@@ -34,6 +34,7 @@ class Host:
             tuning=sim.tuning,
             now=lambda: world.now_ms() + skew_ms,
             rng=random.Random(world.rng.getrandbits(64)),
+            jitter=world.rng.random,
         )
         self.runtime = Runtime(env, build_webhooks(sim))
         self.process.spawn(self._start())

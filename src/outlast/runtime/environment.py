@@ -43,6 +43,7 @@ class Environment:
     observer: Observer = field(default_factory=Observer)
     now: Callable[[], int] = _wall_clock_ms
     rng: random.Random = field(default_factory=random.SystemRandom)
+    jitter: Callable[[], float] = random.random  # unlike `rng`, it costs no system call
     _last_id_at: int = field(default=0, init=False)
 
     def agent(self, name: str) -> Agent[Any]:

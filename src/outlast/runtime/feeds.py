@@ -1,10 +1,11 @@
 """Committed events, live. A follower that falls behind reads the store, so it holds up nothing."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Collection, Sequence
+import contextlib
+from collections.abc import AsyncGenerator, Collection, Iterator, Sequence
 
 from outlast.core import codec
-from outlast.core.events import Ended, Event, Retried
+from outlast.core.events import Created, Ended, Event, Retried
 from outlast.core.refusals import Refusal
 from outlast.store import Store, StoreUnavailable
 
@@ -14,10 +15,11 @@ PAUSE_S = 0.5
 
 
 class _Feed:
-    __slots__ = ("changed", "followers", "hints", "length", "tail")
+    __slots__ = ("changed", "complete", "hints", "length", "tail", "users")
 
     def __init__(self) -> None:
-        self.followers = 0
+        self.users = 0
+        self.complete = False  # all that is committed has been published, unless `hints` rises
         self.length = 0  # at least this many events are committed
         self.tail: list[Event] = []  # the last of those
         self.hints = 0  # counts the signs that the store may hold more
@@ -43,6 +45,17 @@ class Feeds:
         feed.tail, feed.length = [*kept, *events], position + len(events)
         feed.wake()
 
+    @contextlib.contextmanager
+    def begun_here(self, created: Created) -> Iterator[None]:
+        """Surrounds a new turn's first worker, so that its followers need not ask the store."""
+        with self._using(created.turn_id) as feed:
+            self.publish(created.turn_id, 0, [created])
+            feed.complete = True
+            try:
+                yield
+            finally:
+                feed.complete = False
+
     def hint(self, turn_id: str) -> None:
         if feed := self._feeds.get(turn_id):
             feed.hints += 1
@@ -63,10 +76,8 @@ class Feeds:
 
     async def follow(self, turn_id: str) -> AsyncGenerator[list[Event], None]:
         """The whole log in batches, until it is exhausted and the turn is at rest."""
-        feed = self._feeds.setdefault(turn_id, _Feed())
-        feed.followers += 1
-        position, at_rest, hints_seen = 0, False, -1
-        try:
+        with self._using(turn_id) as feed:
+            position, at_rest, hints_seen = 0, False, 0 if feed.complete else -1
             while True:
                 behind = feed.length - position
                 if 0 < behind <= len(feed.tail):
@@ -88,9 +99,16 @@ class Feeds:
                 if events:
                     position += len(events)
                     yield events
+
+    @contextlib.contextmanager
+    def _using(self, turn_id: str) -> Iterator[_Feed]:
+        feed = self._feeds.setdefault(turn_id, _Feed())
+        feed.users += 1
+        try:
+            yield feed
         finally:
-            feed.followers -= 1
-            if not feed.followers:
+            feed.users -= 1
+            if not feed.users:
                 del self._feeds[turn_id]
 
     async def _read(self, turn_id: str, position: int) -> list[Event]:

@@ -162,7 +162,10 @@ class Scheduler:
         extra = {"turn": lease.turn_id}
         try:
             worker, parent_id = ready or await self._read(lease)
-            if not await worker.run(self._name, parent_id):
+            feeds = self._ledger.feeds
+            with feeds.begun_here(worker.created) if ready else contextlib.nullcontext():
+                ended = await worker.run(self._name, parent_id)
+            if not ended:
                 await self._env.store.release([lease])
         except LeaseLost:
             log.warning("The turn's lease has passed to another worker.", extra=extra)

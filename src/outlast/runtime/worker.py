@@ -51,6 +51,7 @@ class Worker:
             "workspace": None,
         }
         self._draining = self._grace_is_over = False
+        self.created = turn.created
         self.conversation = conversation
         self.tool_runs = ToolRuns(env, self._context)
 
@@ -121,7 +122,7 @@ class Worker:
     def _situation(self) -> actions.Situation:
         return actions.Situation(
             now=self._env.now(),
-            jitter=self._env.rng.random(),
+            jitter=self._env.jitter(),
             stop=self.conversation.stop,
             past=self._past,
             limits=self._agent.limits,
