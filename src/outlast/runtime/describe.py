@@ -11,8 +11,8 @@ _URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,256}:)[^/\s]{1,512}(?=@)")
 
 def redact(text: str) -> str:
     """Removes passwords in URLs, and the values of environment variables named like secrets."""
-    for name, value in os.environ.items():
-        if len(value) >= _SHORTEST_SECRET and _SECRET_NAME.search(name):
+    for name in filter(_SECRET_NAME.search, os.environ):
+        if len(value := os.environ.get(name, "")) >= _SHORTEST_SECRET:
             text = text.replace(value, "[redacted]")
     return _URL_PASSWORD.sub(r"\1[redacted]", text)
 

@@ -78,6 +78,8 @@ def configure(settings: Settings) -> None:
 
 
 class _Json(logging.Formatter):
+    _encode = json.JSONEncoder(default=lambda value: _without_secrets(str(value))).encode
+
     def format(self, record: logging.LogRecord) -> str:
         at = datetime.fromtimestamp(record.created, UTC)
         entry = {
@@ -89,7 +91,7 @@ class _Json(logging.Formatter):
         }
         if record.exc_info:
             entry["exception"] = _without_secrets(self.formatException(record.exc_info))
-        return json.dumps(entry, default=lambda value: _without_secrets(str(value)))
+        return self._encode(entry)
 
 
 class _Text(logging.Formatter):

@@ -2,6 +2,7 @@
 
 import ipaddress
 from collections.abc import Container
+from functools import lru_cache
 
 from starlette.requests import HTTPConnection
 
@@ -35,6 +36,7 @@ def check_local(connection: HTTPConnection) -> None:
         )
 
 
+@lru_cache(maxsize=16)
 def is_loopback(name: str) -> bool:
     try:
         address = ipaddress.ip_address(name)

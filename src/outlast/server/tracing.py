@@ -1,7 +1,9 @@
 """OpenTelemetry spans by the GenAI conventions, without messages, arguments or results."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from typing import ParamSpec
 
 from opentelemetry import trace
 from opentelemetry.trace import Span, SpanKind, StatusCode
@@ -9,7 +11,21 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from outlast.core.state import Call, Turn
 from outlast.runtime.observer import Observer
 
+P = ParamSpec("P")
+
 _PROVIDERS = {"openai-chat": "openai"}  # the others go by their own names
+
+
+def _if_traced(work: Callable[P, Iterator[None]]) -> Callable[P, AbstractContextManager[object]]:
+    """Even spans that go nowhere would take a twentieth of a short turn's time."""
+    traced = contextlib.contextmanager(work)
+
+    def surround(*args: P.args, **kwargs: P.kwargs) -> AbstractContextManager[object]:
+        if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+            return contextlib.nullcontext()
+        return traced(*args, **kwargs)
+
+    return surround
 
 
 class Tracing(Observer):
@@ -18,7 +34,7 @@ class Tracing(Observer):
     def __init__(self) -> None:
         self._tracer = trace.get_tracer("outlast")
 
-    @contextlib.contextmanager
+    @_if_traced
     def working(self, turn: Turn) -> Iterator[None]:
         created = turn.created
         with self._span("invoke_agent", created.agent, turn.id) as span:
@@ -31,7 +47,7 @@ class Tracing(Observer):
             if turn.ending and turn.ending.failure:
                 _fail(span, turn.ending.failure.code)
 
-    @contextlib.contextmanager
+    @_if_traced
     def calling_model(self, turn: Turn, model: str) -> Iterator[None]:
         provider, name = model.split(":", 1) if ":" in model else ("custom", model)
         before, steps = turn.usage, len(turn.steps)
@@ -48,7 +64,7 @@ class Tracing(Observer):
             elif turn.attempt.fault:
                 _fail(span, turn.attempt.fault.failure.code)
 
-    @contextlib.contextmanager
+    @_if_traced
     def running_tool(self, turn_id: str, call: Call) -> Iterator[None]:
         with self._span("execute_tool", call.request.name, turn_id) as span:
             span.set_attribute("gen_ai.tool.name", call.request.name)

@@ -30,7 +30,7 @@ class Bulk:
         """For at most MAX_ROWS."""
         # Padding to a power of two keeps the number of prepared statements small.
         size, width = 1 << (len(rows) - 1).bit_length(), len(rows[0])
-        values = [*chain.from_iterable(rows), *[None] * (width * (size - len(rows)))]
+        values = [*chain.from_iterable(rows), *[0] * (width * (size - len(rows)))]
         return db.execute(_spelled(self._columns, self._sql, size), [*values, len(rows)])
 
 
