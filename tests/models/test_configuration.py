@@ -8,6 +8,7 @@ import pytest
 
 from outlast.core.parts import Finish
 from outlast.models import Anthropic, LocalModel, Ollama, OpenAIChat, OpenAIResponses, resolve
+from outlast.models.remote import missing_key
 from outlast.models.transport import proxy_for
 from tests.models.dialects import DONE
 from tests.models.provider import Provider, hear
@@ -71,6 +72,14 @@ async def test_ollama_is_found_by_its_own_variable_and_gets_no_openai_key(provid
     await hear(provider.model(Ollama, base_url=None, api_key=None))
     assert provider.requests[0].target == "/v1/chat/completions"
     assert "authorization" not in provider.requests[0].headers
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1:port", "127.0.0.1:99999", "[::1"])
+async def test_a_garbled_ollama_host_is_a_clear_error(monkeypatch, address):
+    monkeypatch.setenv("OLLAMA_HOST", address)
+    monkeypatch.delenv("OLLAMA_API_KEY", raising=False)
+    assert missing_key(Ollama("tiny")) is None
+    assert "Check OLLAMA_HOST" in (await hear(Ollama("tiny"))).error.message
 
 
 async def test_a_request_goes_through_the_proxy(provider, monkeypatch):

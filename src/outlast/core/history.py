@@ -120,7 +120,7 @@ def _paired(messages: list[Message]) -> Iterator[Message]:
 
     used: set[str] = set()
     for place, message in enumerate(messages):
-        if isinstance(message, Prompt):
+        if isinstance(message, Prompt) or _is_plain_reply(message):
             yield message
         elif isinstance(message, Reply):
             content: list[Text | Thought | ProviderWork | ToolCall] = []
@@ -137,6 +137,12 @@ def _paired(messages: list[Message]) -> Iterator[Message]:
             if not all(isinstance(part, Thought) for part in content):
                 yield Reply(tuple(content))
                 yield from outputs
+
+
+def _is_plain_reply(message: Reply | ToolResult) -> bool:
+    """Most of a long history, and in need of no repair."""
+    parts = message.content if isinstance(message, Reply) else ()
+    return len(parts) == 1 and isinstance(parts[0], Text)
 
 
 def _shortened(messages: Iterable[Message], turn: Turn) -> Iterator[Message]:

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from typing import Literal
-from urllib.parse import urlsplit
 
 from outlast.core.messages import (
     File,
@@ -87,8 +86,9 @@ class Ollama(OpenAIChat):
     def _base_url(self) -> str:
         address = super()._base_url().rstrip("/").removesuffix("/v1")
         if "://" not in address:
-            url = urlsplit(f"http://{address}")
-            address = f"http://{url.netloc}{'' if url.port else ':11434'}{url.path}"
+            host, slash, path = address.partition("/")
+            has_port = ":" in host.rpartition("]")[2]
+            address = f"http://{host}{'' if has_port else ':11434'}{slash}{path}"
         return f"{address}/v1"
 
 
@@ -98,6 +98,8 @@ def _messages(request: ModelRequest, origin: str) -> list[Json]:
         messages.append({"role": "system", "content": request.instructions})
     for message in request.messages:
         match message:
+            case Prompt() | Reply() if text := _only_text(message):  # most of a long history
+                messages.append({"role": _role(message), "content": text})
             case Prompt():
                 messages.append(_prompt(message, newest=message is request.messages[-1]))
             case Reply():
@@ -116,9 +118,19 @@ def _prompt(prompt: Prompt, *, newest: bool) -> Json:
     parts = [_part(part, newest=newest) for part in prompt.content]
     if any(part["type"] != "text" for part in parts):
         return {"role": "user", "content": parts}  # no other role may carry attachments
-    # Every server knows plain strings and `system`; not all know lists and `developer`.
-    role = "user" if prompt.role == "user" else "system"
-    return {"role": role, "content": "\n\n".join(part["text"] for part in parts)}
+    return {"role": _role(prompt), "content": "\n\n".join(part["text"] for part in parts)}
+
+
+def _only_text(message: Prompt | Reply) -> str:
+    parts = message.content
+    return parts[0].text if len(parts) == 1 and isinstance(parts[0], Text) else ""
+
+
+def _role(message: Prompt | Reply) -> str:
+    """Every server knows `system`; not all know `developer`."""
+    if isinstance(message, Reply):
+        return "assistant"
+    return "user" if message.role == "user" else "system"
 
 
 def _part(part: Text | Image | File, *, newest: bool) -> Json:
