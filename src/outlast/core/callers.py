@@ -50,5 +50,10 @@ class Caller(Value):
             )
 
 
+def listed_owner(caller: Caller) -> str | None:
+    """Whose things this caller's lists hold. None is everyone's."""
+    return None if "all_owners" in caller.permissions else caller.owner
+
+
 # In-process code, and anyone on loopback while the host has no keys.
 OPERATOR = Caller("local", permissions=PERMISSIONS)

@@ -28,11 +28,6 @@ class Exchange:
         caller: Caller = self.request.state.caller
         return caller
 
-    @property
-    def listed_owner(self) -> str | None:
-        """Whose things a list holds. None is everyone's."""
-        return None if "all_owners" in self.caller.permissions else self.caller.owner
-
     def path(self, name: str = "id") -> str:
         return checked(self.request.path_params[name], Id, at=name)
 

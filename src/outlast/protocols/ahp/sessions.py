@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from outlast.core.callers import Caller
+from outlast.core.callers import Caller, listed_owner
 from outlast.core.records import Conversation, Phase
 from outlast.core.refusals import Refusal
 from outlast.protocols.ahp import shapes
@@ -51,9 +51,8 @@ class Sessions:
         return await self.runtime.conversations.get(self.caller, conversation_id)
 
     async def latest(self, limit: int, after: str | None = None) -> list[Conversation]:
-        owner = None if "all_owners" in self.caller.permissions else self.caller.owner
         page = Page(limit=limit, after=after)
-        return await self.runtime.env.store.conversations(page, owner=owner)
+        return await self.runtime.env.store.conversations(page, owner=listed_owner(self.caller))
 
     async def create(self, request: shapes.CreateSession) -> None:
         env = self.runtime.env

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from starlette.responses import Response
 
 from outlast.core import ids
+from outlast.core.callers import listed_owner
 from outlast.core.messages import Input, Reply
 from outlast.core.records import Conversation, Phase
 from outlast.core.refusals import Refusal
@@ -64,7 +65,7 @@ async def list_conversations(exchange: Exchange) -> Response:
         raise invalid("phase", "Give 'phase' or 'needs_attention', not both.")
     phases = (query.phase,) if query.phase else _NEED_A_PERSON if query.needs_attention else ()
     found = await exchange.runtime.env.store.conversations(
-        query.with_one_more, owner=exchange.listed_owner, phases=phases
+        query.with_one_more, owner=listed_owner(exchange.caller), phases=phases
     )
     data = [_conversation(each) for each in found[: query.limit]]
     return json_reply(listing(data, has_more=len(found) > query.limit))

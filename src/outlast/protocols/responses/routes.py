@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from starlette.responses import Response
 
 from outlast.agent import Agent
+from outlast.core.callers import listed_owner
 from outlast.core.commands import Resolution, Verified
 from outlast.core.fold import fold
 from outlast.core.records import Status
@@ -73,7 +74,7 @@ async def list_responses(exchange: Exchange) -> Response:
         await runtime.conversations.get(exchange.caller, query.conversation)
     records = await runtime.env.store.turns(
         query.with_one_more,
-        owner=exchange.listed_owner,
+        owner=listed_owner(exchange.caller),
         conversation_id=query.conversation,
         status=query.status,
     )
