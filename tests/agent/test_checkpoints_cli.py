@@ -21,7 +21,7 @@ def write(name: str, ctx) -> None:
 """
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def writer(tmp_path_factory):
     """Two turns have each added a file. A third would never end."""
     folder = tmp_path_factory.mktemp("writer")
