@@ -1,6 +1,8 @@
 """The loads that several sections put on a host. Each checks every answer."""
 
 import asyncio
+import contextlib
+import gc
 import statistics
 import time
 from collections import defaultdict
@@ -9,7 +11,7 @@ from bench.client import PATIENCE_S, Client
 from bench.report import percentile
 from bench.script import Script
 
-ROUNDS = 5
+ROUNDS = 9
 
 
 async def rounds(load, clients, count=ROUNDS):
@@ -22,11 +24,24 @@ async def rounds(load, clients, count=ROUNDS):
     return results
 
 
+@contextlib.asynccontextmanager
+async def without_pauses():
+    """Or the client's own garbage collection would count as the host's delay."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 async def warm_up(clients):
     for client in clients:
         await together(client, 10, deltas=10)
 
 
+@without_pauses()
 async def together(client, turns, **script):
     cpu_s, began = client.server.cpu_s, time.monotonic()
     readings = await asyncio.gather(*(client.turn(Script(**script)) for _ in range(turns)))
@@ -52,6 +67,7 @@ async def lone_turn(client):
     return await together(client, 1, deltas=2, gap_ms=20)
 
 
+@without_pauses()
 async def crowd(client, turns=1000, deltas=100, ramp_s=4):
     """Turns at 5 deltas/s. They start over `ramp_s`, and all run together for the rest."""
 

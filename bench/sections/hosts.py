@@ -29,7 +29,7 @@ async def run(upstream):
 
 async def unpaced(clients):
     columns = {"deltas/s": "Deltas/s", "cpu_us": "CPU per delta, µs", "events": "Events per turn"}
-    rate, _, _ = show("Unpaced", columns, await loads.rounds(loads.unpaced, clients, 3))
+    rate, _, _ = show("Unpaced", columns, await loads.rounds(loads.unpaced, clients, 5))
     return [
         target("Unpaced rate over Azure with its store", ratios(rate, SQLITE, AZURE), "≥", 30),
         target("Unpaced rate over Azure with none", ratios(rate, SQLITE, AZURE_BARE), "≥", 5),
