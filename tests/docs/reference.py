@@ -27,7 +27,7 @@ def cli():
 def settings():
     lines = [
         "# Settings\n",
-        "Each is a variable, and a field of `outlast.host.Settings` under its lower-case name less "
+        "Each is a variable, and a field of `outlast.Settings` under its lower-case name less "
         "`OUTLAST_`. Lists are separated by commas. [Running a host](operations.md) says which "
         f"source wins. {NOTE}\n",
         "| Variable | Default | Meaning |",
