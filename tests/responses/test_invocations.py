@@ -1,5 +1,7 @@
 """Foundry's Invocations protocol."""
 
+import asyncio
+
 import pytest
 
 from outlast.core.messages import prompt
@@ -73,6 +75,20 @@ async def test_a_session_is_a_conversation(serve, query):
     assert (second.headers[SESSION], len(api.model.requests[1].messages)) == (session, 3)
     await api.post("/invocations?agent_session_id=s-1", {"input": "3"}, key="bob")
     assert api.model.requests[2].messages == (prompt("3"),)
+
+
+async def test_a_refused_invocation_leaves_no_session_behind(serve):
+    api = await serve([])
+    for query in ("agent_session_id=s-1&agent=nobody", "agent_session_id=conv_unknown"):
+        assert (await api.post(f"/invocations?{query}", {"input": "Hi"})).status == 404
+    assert (await api.get("/conversations"))["data"] == []
+
+
+async def test_of_a_sessions_simultaneous_first_invocations_one_runs(serve):
+    api = await serve([Gate()])
+    path, headers = "/invocations?agent_session_id=s-1", {"prefer": "respond-async"}
+    replies = await asyncio.gather(*(api.post(path, "Hi", headers=headers) for _ in range(3)))
+    assert sorted(reply.status for reply in replies) == [202, 409, 409]
 
 
 async def test_a_failure_or_an_open_approval_names_the_response_to_act_on(serve):

@@ -39,13 +39,15 @@ async def create_invocation(exchange: Exchange) -> Response:
         checked(headers[ID_HEADER], ForeignId, at=ID_HEADER) if ID_HEADER in headers else None
     )
     session = target.agent_session_id
+    conversation_id = _conversation_id(exchange, session)
     identity = exchange.identity(PROTOCOL, target.agent, session, text)
     request = NewTurn(
         caller=exchange.caller,
         input=(prompt(text),),
         agent=target.agent,
         options=Options(protocol={PROTOCOL: {"id": given_id, "session": session}}),
-        conversation_id=await _conversation_id(exchange, session) if session else None,
+        conversation_id=conversation_id,
+        opens=conversation_id != session,
         identity=replace(identity, idempotency_key=_key(given_id)) if given_id else identity,
     )
     turn_id = (await runtime.create(request)).turn_id
@@ -88,17 +90,11 @@ async def _text(exchange: Exchange) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
-async def _conversation_id(exchange: Exchange, session: str) -> str:
+def _conversation_id(exchange: Exchange, session: str | None) -> str | None:
     """A session is a conversation: one that we named, or one that is made on its first use."""
-    if session.startswith("conv_"):
+    if session is None or session.startswith("conv_"):
         return session
-    derived = "conv_" + Identity.digest_of(PROTOCOL, exchange.caller.owner, session)[:28]
-    try:
-        await exchange.runtime.conversations.create(exchange.caller, id=derived)
-    except Refusal as refusal:
-        if refusal.code != "already_exists":
-            raise
-    return derived
+    return "conv_" + Identity.digest_of(PROTOCOL, exchange.caller.owner, session)[:28]
 
 
 async def _turn_id(exchange: Exchange) -> str:

@@ -28,6 +28,7 @@ class NewTurn(Value, kw_only=True):
     agent: str | None = None  # by default the conversation's, or the host's only one
     options: Options = Options()
     conversation_id: str | None = None
+    opens: bool = False  # if there is no such conversation, it is made in the turn's own commit
     previous_turn_id: str | None = None
     if_busy: commands.IfBusy = "reject"
     identity: Identity | None = None
@@ -125,6 +126,9 @@ class Admission:
 
     async def _conversation(self, request: NewTurn) -> Conversation:
         if request.conversation_id is not None:
+            if request.opens and not await self._env.store.conversation(request.conversation_id):
+                fresh = new_conversation(self._env, request.caller.owner)
+                return replace(fresh, id=request.conversation_id, named=True)
             return await self._ledger.conversation(request.caller, request.conversation_id)
         if request.previous_turn_id is None:
             return new_conversation(self._env, request.caller.owner)
