@@ -38,6 +38,18 @@ async def test_a_model_that_cannot_open_is_a_setup_error(tmp_path):
         await host_of(Unplugged(), tmp_path).__aenter__()
 
 
+async def test_a_database_that_cannot_be_opened_is_a_setup_error(tmp_path):
+    causes = {
+        tmp_path / "turns.db": "in use by another",
+        tmp_path / "missing" / "turns.db": "does not exist",
+        "mysql://127.0.0.1/shop": "cannot use a 'mysql:' address",
+    }
+    async with host_of(Busy(), tmp_path):
+        for database, cause in causes.items():
+            with pytest.raises(SetupError, match=cause):
+                await Host([Agent("shop", model=Busy())], database=database).__aenter__()
+
+
 async def test_a_model_that_cannot_close_is_only_logged(tmp_path, caplog):
     async with host_of(Stuck(), tmp_path):
         pass

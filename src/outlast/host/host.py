@@ -26,13 +26,15 @@ from outlast.server.logs import TurnLog
 from outlast.server.metrics import Metrics
 from outlast.server.settings import Settings, SetupError, tuning
 from outlast.server.tracing import Tracing
-from outlast.store import open_store
+from outlast.store import StoreError, open_store
 
 log = logging.getLogger("outlast.host")
 
 
 class Host:
     """Runs turns inside `async with`. `app` is its ASGI app, to serve or to mount.
+
+    Entering it raises SetupError if the database, a model or the workspaces cannot be opened.
 
     Args:
         database: A SQLite file or a PostgreSQL URL. It replaces the one in `settings`.
@@ -63,6 +65,13 @@ class Host:
     async def __aenter__(self) -> Self:
         if self._runtime:
             raise RuntimeError("This host is running already.")
+        try:
+            await self._start_up()
+        except StoreError as error:
+            raise SetupError(str(error)) from None
+        return self
+
+    async def _start_up(self) -> None:
         settings, store = self.settings, open_store(self.settings.database)
         metrics, keyring = Metrics(store, self.agents), Keyring(store)
         wants_workspaces = any(agent.workspace for agent in self.agents.values())
@@ -95,7 +104,6 @@ class Host:
                 exits.push_async_callback(polling.cancel)
             exits.enter_context(self.app.serving(runtime, settings, keyring, metrics))
             self._runtime, self._exits = runtime, exits.pop_all()
-        return self
 
     async def __aexit__(self, *exception: object) -> None:
         try:
