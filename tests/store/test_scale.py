@@ -1,9 +1,11 @@
 """No query reads more of a database as it grows. The tests count work, never time."""
 
 import re
+import sqlite3
 
 import pytest
 
+from outlast.runtime.committer import MAX_BATCH
 from outlast.store import Append, Delivered, Lease, Page, Reservation, TurnUpdate
 from tests.store.memory import MemoryStore, memory_database
 from tests.store.records import add_ended, change, conversation, edit, job, running, until
@@ -72,8 +74,23 @@ async def test_sqlite_does_the_same_work_with_few_turns_or_many():
     assert await steps(20_000) < await steps(200) + 2000
 
 
-async def test_no_sqlite_plan_scans_a_table_that_grows():
+def test_the_largest_batch_takes_few_statements_and_fits_the_default_build_of_sqlite():
     database, statements = memory_database(lambda: 0), []
+    database.connection.setlimit(sqlite3.SQLITE_LIMIT_VARIABLE_NUMBER, 32_766)
+    database.connection.set_trace_callback(statements.append)
+    assert all(database.commit([running(f"t{number}") for number in range(MAX_BATCH)]))
+    assert len(statements) < 40
+
+
+@pytest.mark.parametrize("analyzed", [False, True], ids=["plain", "analyzed while small"])
+async def test_no_sqlite_plan_scans_a_table_that_grows(tmp_path, opened, analyzed):
+    store = await opened(tmp_path / "outlast.db")
+    if analyzed:
+        await store.commit([running("first", agent="other", jobs=(job("first", "first"),))])
+        await store._write("ANALYZE")
+        await store.close()
+        await store.open()
+    database, statements = store._session.writer, []
     database.connection.executescript(history(200))
     database.connection.set_trace_callback(statements.append)
     database.free_leases()
@@ -82,7 +99,7 @@ async def test_no_sqlite_plan_scans_a_table_that_grows():
     assert len(statements) > 100
     for statement in statements:
         for *_, step in database.connection.execute(f"EXPLAIN QUERY PLAN {statement}"):
-            if re.match(r"SCAN (turns|child|conversations|events|reservations)\b", step):
+            if re.match(r"SCAN (turns|child|conversations|events|reservations|jobs)\b", step):
                 assert step.split()[-1] in PARTIAL_INDEXES, statement
 
 

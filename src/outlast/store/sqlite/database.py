@@ -51,6 +51,16 @@ class Database:
             record = f"INSERT INTO outlast_migrations VALUES ({number})"
             self.connection.executescript(f"BEGIN IMMEDIATE; {script}; {record}; COMMIT")
 
+    def drop_statistics(self) -> None:
+        """Every statement is written for an index. If some tool ran ANALYZE while the tables were
+        small, SQLite would go on scanning them once they are large.
+        """
+        self.connection.executescript(
+            """DROP TABLE IF EXISTS sqlite_stat1;
+            DROP TABLE IF EXISTS sqlite_stat4;
+            PRAGMA writable_schema = RESET -- or this connection would remember them"""
+        )
+
     def free_leases(self) -> None:
         with self.transaction():
             self.query(

@@ -86,6 +86,7 @@ class _Session:
 
     def open(self) -> None:
         self.writer = self._resources.enter_context(owned(self._path))
+        self.writer.drop_statistics()
         self.writer.free_leases()
         # Opened last, so closed first: the final checkpoint is then the writer's too.
         self.reader = self._resources.enter_context(_connected(self._path, "ro"))
