@@ -65,6 +65,8 @@ SPOILED = {
     "a skipped version": {"conversation": conversation("c-t", 3)},
     "a stale token": {"appends": (Append("t", 1, (b"x",), 9),)},
     "no token": {"appends": (Append("t", 1, (b"x",)),)},
+    "a token for a new turn without a lease": {"appends": (Append("new", 0, (b"x",), 1),)},
+    "a gap in a new turn": {"appends": (Append("new", 1, (b"x",)),)},
     "two appends at one place": {"appends": (Append("t", 1, (b"x",), 1),) * 2},
     "a taken name": {"reservations": (Reservation("taken", "t"),)},
     "one name twice": {"reservations": (Reservation("twice", "t"),) * 2},
@@ -157,6 +159,26 @@ async def test_a_change_sees_what_its_batch_did_in_another_conversation(store, l
     first, second, applied = LINKED[link]
     batch = [change(conversation("c-a", 2), **first), change(conversation("c-b", 2), **second)]
     assert await store.commit([*batch, batch[0]]) == [True, applied, True]
+
+
+async def test_a_batchs_changes_to_one_conversation_apply_in_order(store):
+    batch = [change(conversation("c", version)) for version in (1, 1, 2, 4)]
+    assert await store.commit(batch) == [True, False, True, False]
+
+
+async def test_a_job_is_recorded_once_until_it_is_finished_also_within_a_batch(store):
+    await store.commit([running(jobs=(job("kept"), job("anew")))])
+    await store.claim_jobs(["shop"], 9, 0)
+    finishing = change(conversation("one"), finished_job="anew")
+    await store.commit([finishing, change(conversation("other"), jobs=(job("kept"), job("anew")))])
+    assert await store.claim_jobs(["shop"], 9, 0) == [job("anew", tries=1), job("kept", tries=2)]
+
+
+async def test_hiding_a_conversation_comes_before_the_rest_of_its_batch(store):
+    await store.commit([running()])
+    hiding = change(conversation("c-t", 2, hidden=True))
+    await store.commit([hiding, change(conversation(), updates=(TurnUpdate("t", hidden=False),))])
+    assert await store.turn("t") == turn("t", "c-t", status="in_progress", erase_at=0)
 
 
 async def test_later_updates_of_a_turn_win_and_each_status_ends_a_lease(store):
