@@ -293,3 +293,6 @@ Event = (
     | Abandoned
     | Forgotten
 )
+
+# Nearly all of a log. Neighbours in one item may be merged before they are stored.
+DELTAS = (TextShown, ReasoningShown)

@@ -7,13 +7,11 @@ from itertools import groupby
 from msgspec.structs import replace
 
 from outlast.core import codec
-from outlast.core.events import Event, ReasoningShown, TextShown
+from outlast.core.events import DELTAS, Event
 from outlast.core.fold import apply
 from outlast.core.state import Turn
 from outlast.runtime.ledger import Ledger
 from outlast.store import Append, StoreUnavailable
-
-_DELTAS = (TextShown, ReasoningShown)
 
 
 class LeaseLost(Exception):
@@ -37,7 +35,7 @@ class Journal:
 
     def append(self, events: Iterable[Event]) -> None:
         for event in events:
-            if not isinstance(event, _DELTAS):  # the reader has mended those
+            if not isinstance(event, DELTAS):  # the reader has mended those
                 event, _ = codec.seal(event)
             elif event.item == len(self.turn.items):  # a reader is waiting for the first words
                 self._ledger.committer.hurry()
@@ -88,9 +86,9 @@ class Journal:
 
 def _merged(events: list[Event]) -> Iterator[Event]:
     """Deltas for one item that gathered during a commit become one event."""
-    for item, group in groupby(events, lambda e: e.item if isinstance(e, _DELTAS) else None):
+    for item, group in groupby(events, lambda e: e.item if isinstance(e, DELTAS) else None):
         if item is None:
             yield from group
         else:
-            deltas = [event for event in group if isinstance(event, _DELTAS)]
+            deltas = [event for event in group if isinstance(event, DELTAS)]
             yield replace(deltas[0], text="".join([delta.text for delta in deltas]))

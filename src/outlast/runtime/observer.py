@@ -4,10 +4,8 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from outlast.core.events import Event, ReasoningShown, TextShown
+from outlast.core.events import DELTAS, Event
 from outlast.core.state import Call, Turn
-
-_DELTAS = (TextShown, ReasoningShown)
 
 
 class Observer:
@@ -44,7 +42,7 @@ class Observers(Observer):
             each.synced(duration_s)
 
     def committed(self, turn: Turn, events: Sequence[Event]) -> None:
-        if not (len(events) == 1 and isinstance(events[0], _DELTAS)):
+        if not (len(events) == 1 and isinstance(events[0], DELTAS)):
             for each in self._all:
                 each.committed(turn, events)
 

@@ -55,7 +55,7 @@ class Projection:
         for event in events:
             if self._frames.pending_bytes >= CHUNK_BYTES:
                 yield self._frames.take()
-            if isinstance(event, ev.TextShown | ev.ReasoningShown):
+            if isinstance(event, ev.DELTAS):
                 apply(self.turn, event)
                 if event.item != self._writing_item:
                     self._begin_writing(self.turn.items[event.item])
