@@ -29,6 +29,11 @@ class _Event(msgspec.Struct):
 _decode = msgspec.json.Decoder(_Event).decode
 
 
+def answer_in(response):
+    parts = [part for item in response["output"] for part in item.get("content", [])]
+    return _STAMP.sub("", "".join(part["text"] for part in parts))
+
+
 @dataclass
 class Reading:
     """What one client has seen of one turn."""
@@ -60,6 +65,8 @@ class Reading:
         self.expect("completed")
         if self.text != self.script.answer:
             raise WrongAnswer(f"{self.script} gave {len(self.text)} characters: {self.text:.60}")
+        if "output" in self.response and answer_in(self.response) != self.script.answer:
+            raise WrongAnswer(f"{self.script} streamed one answer, and ended with another.")
         return self
 
     async def read(self, request, until=None):

@@ -22,9 +22,10 @@ def relay(upstream):
     return Server(PYTHON, HOSTS / "relay.py", env=pointing_at(upstream))
 
 
-def azure(upstream, *, stores):
+def azure(upstream, *, stores, merges=False):
     env = pointing_at(upstream) | {"OTEL_SDK_DISABLED": "true"}
-    server = Server(PYTHON, HOSTS / "azure_host.py", "files" if stores else "nothing", env=env)
+    options = ["files"] * stores + ["merging"] * merges
+    server = Server(PYTHON, HOSTS / "azure_host.py", *options, env=env)
     # It stores a stream's events only for a background response.
     server.request_fields = {"store": stores, "background": stores}
     return server

@@ -22,10 +22,11 @@ async def words(context):
     while True:
         calls = []
         async for choices in chat.reads(messages):
-            for choice in choices:
-                calls += choice["delta"].get("tool_calls", [])
-                if text := choice["delta"].get("content"):
-                    yield text
+            deltas = [choice["delta"] for choice in choices]
+            calls += [call for delta in deltas for call in delta.get("tool_calls", [])]
+            texts = [delta["content"] for delta in deltas if delta.get("content")]
+            for text in ["".join(texts)] if texts and "merging" in sys.argv else texts:
+                yield text
         if not calls:
             return
         messages.append({"role": "assistant", "tool_calls": calls})
@@ -39,11 +40,11 @@ async def handle(request, context, cancellation_signal):
 
 
 if __name__ == "__main__":
-    stores = sys.argv[1] == "files"
+    stores = "files" in sys.argv
     app = responses.ResponsesAgentServerHost(
         options=responses.ResponsesServerOptions(resilient_background=stores),
         store=None if stores else responses.InMemoryResponseProvider(),
         configure_observability=None,
     )
     app.response_handler(handle)
-    app.run("127.0.0.1", int(sys.argv[2]))
+    app.run("127.0.0.1", int(sys.argv[-1]))

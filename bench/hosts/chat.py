@@ -1,10 +1,10 @@
 """The plain aiohttp code that both peers use to talk to the upstream."""
 
-import json
 import os
 from functools import cache
 
 import aiohttp
+from msgspec.json import decode
 
 
 @cache
@@ -19,4 +19,4 @@ async def reads(messages):
         rest = b""
         async for data in reply.content.iter_any():
             *lines, rest = (rest + data).split(b"\n")
-            yield [json.loads(x[6:])["choices"][0] for x in lines if x.startswith(b"data: {")]
+            yield [decode(x[6:])["choices"][0] for x in lines if x.startswith(b"data: {")]

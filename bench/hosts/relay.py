@@ -1,15 +1,15 @@
 """The limit: a relay that stores nothing, checks nothing and writes once for each read."""
 
-import json
 import sys
 
 import chat
 import uvloop
 from aiohttp import web
+from msgspec.json import encode
 
 
 def event(kind, **fields):
-    return f"event: {kind}\ndata: {json.dumps({'type': kind, **fields})}\n\n".encode()
+    return b"event: %b\ndata: %b\n\n" % (kind.encode(), encode({"type": kind, **fields}))
 
 
 async def create(request):

@@ -1,7 +1,7 @@
 """Four faults, and what a client of each host sees of them."""
 
 from bench import peers, servers
-from bench.client import connected, until
+from bench.client import answer_in, connected, until
 from bench.report import table
 from bench.script import Script
 
@@ -57,14 +57,12 @@ async def outcome(client, reading):
     while reading.status in ("queued", "in_progress"):
         await client.follow(reading)
     final = await client.get(f"/responses/{reading.response['id']}")
-    parts = [part for item in final["output"] for part in item.get("content", [])]
-    answer = "".join(part["text"] for part in parts)
     ending = [final["status"]]
     if final.get("error"):
         ending.append(f"`{final['error']['code']}`")
     if final.get("outlast", {}).get("resumable"):
         ending.append("resumable")
-    words = (f"{len(text.split())} of {DELTAS}" for text in (reading.text, answer))
+    words = (f"{len(text.split())} of {DELTAS}" for text in (reading.text, answer_in(final)))
     return ", ".join(ending), *words, tool_runs(client.server, reading)
 
 

@@ -9,8 +9,11 @@ from bench.client import Reading, connected
 from bench.report import ratios, spread, table, target, targets
 from bench.script import Script
 
-NAMES = ("Outlast, SQLite", "Outlast, PostgreSQL", "Azure, file store", "Azure, no store", "Relay")
-SQLITE, POSTGRES, AZURE, AZURE_BARE, RELAY = range(5)
+NAMES = (
+    *("Outlast, SQLite", "Outlast, PostgreSQL", "Azure, file store", "Azure, no store", "Relay"),
+    *("Azure, file store, merging", "Azure, no store, merging"),
+)
+SQLITE, POSTGRES, AZURE, AZURE_BARE, RELAY, MERGING, MERGING_BARE = range(7)
 REPLAYED_DELTAS = 1000
 
 
@@ -22,14 +25,22 @@ async def run(upstream):
             peers.azure(upstream, stores=True),
             peers.azure(upstream, stores=False),
             peers.relay(upstream),
+            peers.azure(upstream, stores=True, merges=True),
+            peers.azure(upstream, stores=False, merges=True),
         ) as clients:
             await loads.warm_up(clients)
-            targets(*[row for part in (one_turn, paced, unpaced) for row in await part(clients)])
+            plain = clients[:MERGING]  # only the unpaced load has deltas to merge
+            targets(*await one_turn(plain), *await paced(plain), *await unpaced(clients))
 
 
 async def unpaced(clients):
     columns = {"deltas/s": "Deltas/s", "cpu_us": "CPU per delta, µs", "events": "Events per turn"}
     rate, _, _ = show("Unpaced", columns, await loads.rounds(loads.unpaced, clients, 5))
+    print(
+        f"With a handler that merges deltas as Outlast does, Outlast's rate over Azure's is "
+        f"{spread(ratios(rate, SQLITE, MERGING))} with its store, and "
+        f"{spread(ratios(rate, SQLITE, MERGING_BARE))} with none.\n"
+    )
     return [
         target("Unpaced rate over Azure with its store", ratios(rate, SQLITE, AZURE), "≥", 30),
         target("Unpaced rate over Azure with none", ratios(rate, SQLITE, AZURE_BARE), "≥", 5),

@@ -2,9 +2,11 @@
 
 import os
 import subprocess
+import sys
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
 from unittest.mock import patch
 
 from bench import loads, servers
@@ -21,6 +23,14 @@ def build_shim(folder):
     return {"LD_PRELOAD": str(shim)}
 
 
+def check_slowed(lone):
+    """A library that failed to load would pass every target."""
+    first_ms = [median(each["first_ms"]) for each in lone]
+    for n in (1, 3):
+        if first_ms[n] < first_ms[n - 1] + 5:
+            sys.exit(f"The syncs of {NAMES[n - 1]} were not slowed. Does LD_PRELOAD work here?")
+
+
 async def run(upstream):
     with ExitStack() as exits:
         slow = build_shim(Path(exits.enter_context(tempfile.TemporaryDirectory())))
@@ -35,6 +45,7 @@ async def run(upstream):
         ) as clients:
             await loads.warm_up(clients)
             lone = await loads.rounds(loads.lone_turn, clients, 15)
+            check_slowed(lone)
             unpaced = await loads.rounds(loads.unpaced, clients, 9)
             paced = await loads.rounds(loads.paced, clients, 3)
             crowds = [await loads.crowd(client) for client in clients[1::2]]

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import random
+import socket
 import statistics
 import time
 from collections import Counter
@@ -14,6 +15,7 @@ from bench.script import Script
 CLIENTS = 6
 PAUSE_S = 1.2
 SAMPLES = 120
+LONG_ANSWER_DELTAS = 250_000  # its stream has the text five times: over 6 MB
 
 
 def paced(**fields):
@@ -68,14 +70,15 @@ async def dropped_reader(client):
 
 
 async def stalled_reader(client):
-    """The answer is large enough to fill the buffers of a reader that never reads."""
-    reading = await client.start(Script(20_000))
+    """Asks for more than the sockets can hold, and reads none of it."""
+    (turn,) = (await client.get("/responses?order=asc&limit=1"))["data"]
     host, port = client.server.url.removeprefix("http://").split(":")
-    _, writer = await asyncio.open_connection(host, port, limit=1024)
-    with contextlib.closing(writer):
-        path = f"/responses/{reading.response['id']}?stream=true"
-        writer.write(f"GET {path} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n".encode())
-        (await client.follow(reading)).check()
+    with socket.socket() as reader:
+        reader.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        reader.connect((host, int(port)))
+        path = f"/responses/{turn['id']}?stream=true"
+        reader.sendall(f"GET {path} HTTP/1.1\r\nHost: {host}:{port}\r\n\r\n".encode())
+        await client.turn(paced())
         await asyncio.sleep(3)
 
 
@@ -94,6 +97,7 @@ async def keep_busy(client, tally):
 async def run(upstream, minutes):
     tally, samples = Counter(), []
     async with servers.outlast(upstream) as host, Client(host) as client:
+        await client.turn(Script(LONG_ANSWER_DELTAS))  # the first turn, for stalled readers
         began = time.monotonic()
         async with asyncio.TaskGroup() as group:
             clients = [group.create_task(keep_busy(client, tally)) for _ in range(CLIENTS)]
