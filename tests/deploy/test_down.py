@@ -35,6 +35,19 @@ def test_without_purge_the_data_stays_and_the_providers_key_goes(provisioned):
     assert provisioned.show()["status"] == "down"
 
 
+def test_after_down_keys_and_db_stay_with_the_environments_database(provisioned):
+    provisioned("down", "--force")
+    for words in (["keys", "create"], ["db", "migrate"]):
+        assert "the database of 'default'" in provisioned(*words).stderr
+    assert not (provisioned.folder / "outlast.db").exists()
+
+
+def test_keys_and_db_say_when_they_pass_over_a_named_environment(project):
+    project("provision", "--env", "prod")
+    project("down", "--env", "prod", "--force")
+    assert "outlast.db, not the database of prod" in project("db", "migrate").stderr
+
+
 def test_down_names_the_environments_that_it_leaves(project):
     project("provision", "--env", "prod")
     assert "alone: prod" in project("down", "--force", "--purge").stderr

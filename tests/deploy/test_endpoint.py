@@ -58,7 +58,11 @@ def test_the_deployments_key_goes_nowhere_else():
 
 
 def test_a_project_that_is_not_deployed_means_outlast_run(project):
-    project.env.record.unlink()
+    env = project.env
+    env.state.live = None
+    env.save()
+    assert resolve(None, None, False) == Endpoint(LOCAL)
+    env.record.unlink()
     assert resolve(None, None, False) == Endpoint(LOCAL)
 
 

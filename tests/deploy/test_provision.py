@@ -91,11 +91,37 @@ def test_the_printed_command_takes_sqlites_data_to_postgres(
     said = project("provision", "--database", postgres_url).stderr
     postgres_cluster.sql("DROP SCHEMA outlast CASCADE", postgres_url)
 
-    project(*shlex.split(re.search("`outlast (db copy .*) URL`", said)[1]), postgres_url)
+    copied = project(*shlex.split(re.search("`outlast (db copy .*) URL`", said)[1]), postgres_url)
+    assert "`outlast provision --database URL`" in copied.stderr
     project("provision", "--database", postgres_url)
 
     listed = json.loads(project("keys", "list", "--env", "default", "--json").stdout)
     assert [key["owner"] for key in listed] == ["local", "acme"]
+
+
+def test_each_step_of_a_move_to_postgres_says_what_is_true(project, postgres_url):
+    project.variables["OUTLAST_ENV"] = "prod"
+    project("provision")
+    assert "`outlast provision --database URL --env prod`" in (
+        project("db", "copy", postgres_url).stderr
+    )
+    said = project("provision", "--database", postgres_url).stderr
+    assert "none of it is copied" not in said
+    assert "db copy" not in said
+    # The old file has the key too, but nothing of what came since.
+    assert "none of it is copied" in project("provision", "--database", "sqlite").stderr
+    project("provision", "--database", postgres_url)
+    said = project("down", "--force", "--purge").stderr
+    assert "tables in PostgreSQL" in said
+    assert said.endswith("Everything else is gone.\n")
+
+
+def test_a_copy_of_another_file_names_its_workspaces(project, postgres_url):
+    project("db", "migrate", "--database", "mine.db")
+    (project.folder / "mine.db.workspaces").mkdir()
+    said = project("db", "copy", "--database", "mine.db", postgres_url).stderr
+    assert "Start the host" in said
+    assert f"OUTLAST_WORKSPACES to {project.folder / 'mine.db.workspaces'}" in said
 
 
 def test_purging_drops_only_the_tables_that_the_environment_created(

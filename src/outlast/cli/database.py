@@ -7,9 +7,13 @@ import typer
 
 from outlast.cli.output import fail, say
 from outlast.cli.project import find_environment, variable
+from outlast.deploy import manifest
 from outlast.deploy.database import describe, location
+from outlast.deploy.environment import Environment
 from outlast.host import Settings, SetupError
 from outlast.host.loading import load_env
+from outlast.store import StoreError
+from outlast.store.opening import postgres_url, sqlite_path
 
 DatabaseOption = Annotated[
     str | None,
@@ -28,12 +32,17 @@ def choose_database(given: str | None, env_name: str | None) -> str:
     if given is not None:
         return given
     may_look = env_name is not None or not variable("OUTLAST_DATABASE")
-    if may_look and (env := find_environment(env_name)):
+    if may_look and (env := find_environment(env_name, even_down=True)):
         database = location(env, (env.state.live or env.state).settings)
         say(f"Using the database of '{env.name}': {describe(database)}", dim=True)
         return database
     try:
         load_env(Path())
-        return Settings().database
-    except SetupError as error:
+        database = Settings().database
+        name = describe(postgres_url(database) or str(sqlite_path(database)))
+    except (SetupError, StoreError) as error:
         fail(str(error))
+    project = manifest.find(Path.cwd()) if may_look else None
+    if project and (others := Environment(project).others()):
+        say(f"Using {name}, not the database of {' or '.join(others)}. See --env.")
+    return database

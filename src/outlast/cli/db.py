@@ -1,6 +1,7 @@
 """`outlast db`: migrate a database, or copy a SQLite one to PostgreSQL."""
 
 import asyncio
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from outlast.cli.database import DatabaseOption, choose_database
 from outlast.cli.output import fail, say
 from outlast.cli.project import EnvOption
+from outlast.deploy.database import owner_of
 from outlast.store import StoreError, open_store
 from outlast.store.migrations import FORMAT
 from outlast.store.opening import postgres_url, sqlite_path
@@ -60,7 +62,17 @@ def copy(
     except StoreError as error:
         fail(str(error))
     outcome = "Copied and verified." if copied else "The target already holds exactly this data."
-    say(f"{outcome} Start the host with the target as its --database.")
+    say(f"{outcome} {_next_step(sqlite_path(source))}")
+
+
+def _next_step(source: Path) -> str:
+    if env := owner_of(source):
+        provision, deploy = env.command("provision --database URL"), env.command("deploy")
+        return f"Next, run `{provision}` with that URL, and `{deploy}`."
+    start = "Start the host with the target as its --database."
+    if (workspaces := Path(f"{source.absolute()}.workspaces")).is_dir():
+        return f"{start} To keep its workspaces, set OUTLAST_WORKSPACES to {workspaces}."
+    return start
 
 
 def _report(table: str, rows: int) -> None:

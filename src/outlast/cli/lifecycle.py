@@ -169,7 +169,7 @@ def down(
     no_prompt: NoPrompt = False,
 ) -> None:
     """Stop the deployment and remove what was created for it. Data stays, unless --purge."""
-    from outlast.deploy import database, teardown
+    from outlast.deploy import teardown
 
     with environment(env_name) as env:
         if others := env.others():
@@ -189,12 +189,7 @@ def down(
                 if not (force or confirm("down")):
                     say("Nothing was removed.")
                     raise typer.Exit(ExitCode.FAILED)
-            teardown.tear_down(env, say, purge=purge)
-        if purge:
-            say("Everything is gone.")
-        else:
-            kept = database.describe(database.location(env, env.state.settings))
-            say(f"It is down. The API key stays, and the data: {kept}")
+            say(teardown.tear_down(env, say, purge=purge))
 
 
 def _announce(env: Environment, began: float) -> None:

@@ -17,7 +17,7 @@ EnvOption = Annotated[
 ]
 
 
-def find_environment(name: str | None) -> "Environment | None":
+def find_environment(name: str | None, *, even_down: bool = False) -> "Environment | None":
     """The one that is named, which must be on record. Else the default one, if it is deployed."""
     from outlast.deploy import manifest
     from outlast.deploy.environment import DEFAULT, Environment
@@ -30,7 +30,7 @@ def find_environment(name: str | None) -> "Environment | None":
         env = Environment.around(Path.cwd(), DEFAULT if name is None else name)
         if name is None and not env.exists:
             return None
-        return env if env.state.live or name else None
+        return env if env.state.live or name or even_down else None
     except DeployError as error:
         fail(str(error))
     except OSError as error:

@@ -3,13 +3,16 @@
 import asyncio
 import os
 from collections.abc import Coroutine
+from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError, DeployFailed
+from outlast.deploy.manifest import NAME
 from outlast.deploy.state import Settings
 from outlast.host import keys
+from outlast.server.keyring import digest_of
 from outlast.store import StoreError
 
 T = TypeVar("T")
@@ -19,6 +22,14 @@ TIMEOUT_S = 30
 
 def location(env: Environment, settings: Settings) -> str:
     return settings.postgres_url or str(env.data / "outlast.db")
+
+
+def owner_of(file: Path) -> Environment | None:
+    """The environment whose SQLite file this is."""
+    match file.absolute().parts:
+        case (*project, ".outlast", "envs", name, "data", "outlast.db") if NAME.fullmatch(name):
+            return Environment(Path(*project), name)
+    return None
 
 
 def refuse_missing(env: Environment, settings: Settings) -> None:
@@ -43,6 +54,10 @@ def migrate_and_add_key(database: str, secret: str) -> bool:
     """False if that key has been revoked."""
     key, _ = _run(keys.create_key(database, secret=secret))
     return key.revoked_at is None
+
+
+def has_key(database: str, secret: str) -> bool:
+    return digest_of(secret) in (key.digest for key in _run(keys.list_keys(database)))
 
 
 def revoke_key(database: str, secret: str) -> None:

@@ -43,6 +43,9 @@ def provision(
     )
     # This also proves the URL, before it replaces one that works.
     new_schemas = [url] if url and not database.has_schema(url) else []
+    leaves_data = earlier is not None and earlier.postgres_url != url
+    if leaves_data and url and not new_schemas:  # a copy brings the key along
+        leaves_data = not database.has_key(url, env.state.api_key)
 
     if not earlier:
         env.state = new_state(env, manifest, settings)
@@ -65,9 +68,9 @@ def provision(
     progress(f"Variables: {', '.join(settings.variables) or 'none'}")
     if not (earlier or url) and "OUTLAST_DATABASE" in variables.read_dotenv(env.project / ".env"):
         progress("Note: OUTLAST_DATABASE in .env is for `outlast run`. Here, give --database.")
-    if earlier and earlier.postgres_url != url:
+    if leaves_data:
         progress("The earlier database keeps its data, and none of it is copied.")
-    if earlier and url and not earlier.postgres_url:
+    if leaves_data and earlier and not earlier.postgres_url:
         sqlite = database.location(env, earlier)
         progress(
             f"To take it along, run `outlast db copy --database {shlex.quote(sqlite)} URL` "

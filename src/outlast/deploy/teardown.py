@@ -36,8 +36,11 @@ def inventory(env: Environment, *, purge: bool) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def tear_down(env: Environment, progress: Progress, *, purge: bool) -> None:
-    """Each stage is tried in full. The record keeps what failed, for the next run."""
+def tear_down(env: Environment, progress: Progress, *, purge: bool) -> str:
+    """Returns what stays, in words.
+
+    Each stage is tried in full. The record keeps what failed, for the next run.
+    """
     state, targets = env.state, rollout.all_targets(env)
     state.switching = True
     env.save()
@@ -53,9 +56,20 @@ def tear_down(env: Environment, progress: Progress, *, purge: bool) -> None:
     steps = [partial(releases.remove, env, release) for release in state.releases.values()]
     steps += [partial(_remove, path) for path in _folders(env, purge)]
     _all_or_fail(*steps)
-    if purge:
-        _all_or_fail(partial(_purge_postgres, env, progress))
-        forget(env)
+    place = database.describe(database.location(env, state.settings))
+    if not purge:
+        return f"It is down. The API key stays, and the data: {place}"
+    try:
+        tables_stay = _purge_postgres(env)
+    except (DeployError, OSError) as error:
+        raise _unfinished([str(error)]) from None
+    forget(env)
+    if tables_stay:
+        return (
+            f"The tables in {place} stay, since `provision` did not create them. "
+            "The API key is revoked. Everything else is gone."
+        )
+    return "Everything is gone."
 
 
 def forget(env: Environment) -> None:
@@ -81,18 +95,18 @@ def _remove(path: Path) -> None:
     remove_tree(path)
 
 
-def _purge_postgres(env: Environment, progress: Progress) -> None:
+def _purge_postgres(env: Environment) -> bool:
+    """Returns whether the tables in use stay."""
     state = env.state
     url = state.settings.postgres_url
-    if url and url not in state.created_schemas and database.has_schema(url):
+    tables_stay = url is not None and url not in state.created_schemas and database.has_schema(url)
+    if url and tables_stay:
         database.revoke_key(url, state.api_key)
-        progress(
-            f"The tables in {database.describe(url)} are older than this environment, and stay"
-        )
     for created in list(state.created_schemas):
         database.drop_schema(created)
         state.created_schemas.remove(created)
         env.save()
+    return tables_stay
 
 
 def _all_or_fail(*steps: Callable[[], None]) -> None:
@@ -107,7 +121,11 @@ def _all_or_fail(*steps: Callable[[], None]) -> None:
 
 def _fail_for(problems: list[str]) -> None:
     if problems:
-        listed = "".join(f"\n  {problem}" for problem in dict.fromkeys(problems))
-        raise DeployFailed(
-            f"Not everything is gone:{listed}\nPut that right, then repeat this command."
-        )
+        raise _unfinished(problems)
+
+
+def _unfinished(problems: list[str]) -> DeployFailed:
+    listed = "".join(f"\n  {problem}" for problem in dict.fromkeys(problems))
+    return DeployFailed(
+        f"Not everything is gone:{listed}\nPut that right, then repeat this command."
+    )

@@ -83,7 +83,7 @@ def of_host(settings: Settings, *, host: str, port: int, data: str) -> dict[str,
     """The variables of `outlast run`, with `data` as the folder that outlives releases."""
     return {
         "PYTHONUNBUFFERED": "1",
-        **({"OUTLAST_WORKSPACES": f"{data}/workspaces"} if settings.postgres_url else {}),
+        "OUTLAST_WORKSPACES": f"{data}/workspaces",
         **settings.variables,
         "OUTLAST_HOST": host,
         "OUTLAST_PORT": str(port),
