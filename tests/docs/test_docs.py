@@ -9,7 +9,7 @@ import msgspec
 import pytest
 
 from outlast import Limits
-from outlast.testing import HostProcess, ScriptedProvider
+from outlast.testing import Error, HostProcess, ScriptedProvider
 from tests.docs.reference import DOCS, PAGES
 
 README = DOCS.parent / "README.md"
@@ -66,8 +66,7 @@ def served(tmp_path_factory):
         yield provider, host
 
 
-@pytest.mark.parametrize("code", EXAMPLES)
-def test_an_example_runs(code, served, tmp_path):
+def run(code, served, tmp_path):
     provider, host = served
     file = tmp_path / "test_example.py"
     file.write_text(code.replace("http://127.0.0.1:8088/v1", host.url))
@@ -80,3 +79,19 @@ def test_an_example_runs(code, served, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_an_example_runs(code, served, tmp_path):
+    run(code, served, tmp_path)
+
+
+@pytest.mark.parametrize(("failures", "printed"), [(1, "completed Hello."), (2, "failed")])
+def test_the_sdk_example_retries_a_failed_turn(failures, printed, served, tmp_path, monkeypatch):
+    examples = FENCED.findall((DOCS / "clients.md").read_text())
+    [code] = [code for language, code in examples if language == "python" and "/retry" in code]
+    answers = [Error(401)] * failures + ["Hello."]
+    monkeypatch.setattr(served[0], "script", lambda body: answers.pop(0))
+    assert run(code, served, tmp_path).strip() == printed
+    assert len(answers) == failures - 1  # the model was called twice

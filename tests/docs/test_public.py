@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from outlast.agent.functions import ToolOptions
+from outlast.client import invocations, wire
 from tests.docs.reference import DOCS
 
 MODULES = ("outlast", "outlast.client", "outlast.models", "outlast.testing")
@@ -14,20 +15,33 @@ PINNED = Path(__file__).with_name("public.txt")
 INTERNAL = {
     "Agent": "aclose end_hooks models open toolbox",
     "Caller": "label require sees",
+    "HTTPError": "retry_after_s",
     "MCPServer": "aclose tools",
+    "Response": "background conversation created_at incomplete_details model outlast output",
+    "Superseded": "reset",
+    "Turn": "save_error",
+    "Unreachable": "sent",
+    "Response.approval_requests": "answer content ended error outlast output status type",
+    "Response.error": "attempt",
+}
+# The client's types that have no public name, by the member that leads to each.
+REACHED = {
+    "Client.invocations": invocations.Invocations,
+    "Response.approval_requests": wire.Item,
+    "Response.error": wire.Error,
 }
 NO_CONSTRUCTOR = ("Model", "Refusal", "SetupError", "ToolError", "TurnHandle", "TurnResult")
 
 
-def members(kind):
+def members(name, kind):
     """Its methods, its fields and whatever its methods assign, but none of a library's base."""
     names = set()
     for base in kind.__mro__:
         if base.__module__.startswith("outlast."):
             names |= {*vars(base), *inspect.get_annotations(base)}
             names |= set(re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", inspect.getsource(base)))
-    names -= set(INTERNAL.get(kind.__name__, "").split())
-    return sorted(name for name in names if not name.startswith("_"))
+    names -= set(INTERNAL.get(name, "").split())
+    return sorted(member for member in names if not member.startswith("_"))
 
 
 def parameters(function):
@@ -49,23 +63,28 @@ def describe(name, value):
     elif not inspect.isclass(value) or name == "Settings":  # which has a generated page
         yield name
     else:
-        arguments = "" if name in NO_CONSTRUCTOR else parameters(value)
+        is_clients = value.__module__.startswith("outlast.client.") and name != "Client"
+        arguments = "" if is_clients or name in NO_CONSTRUCTOR else parameters(value)
         yield name + arguments
-        for member in members(value):
+        for member in members(name, value):
             if inspect.isfunction(method := getattr(value, member, None)):
                 yield f"  .{member}{parameters(method)}"
             elif member not in re.findall(r"\w+", arguments):
                 yield f"  .{member}"
 
 
+def public(module_name):
+    module = importlib.import_module(module_name)
+    found = {name: getattr(module, name) for name in module.__all__}
+    # Client is described under `outlast`.
+    return found | {"Client": None} | REACHED if module_name == "outlast.client" else found
+
+
 def surface():
-    for module in map(importlib.import_module, MODULES):
-        yield f"[{module.__name__}]"
-        if module.__name__ == "outlast.client":  # Client is above, and makes all the rest
-            yield from module.__all__
-        else:
-            for name in module.__all__:
-                yield from describe(name, getattr(module, name))
+    for module_name in MODULES:
+        yield f"[{module_name}]"
+        for name, value in public(module_name).items():
+            yield from describe(name, value)
 
 
 def test_the_public_names_and_their_arguments_are_those_that_were_promised():
@@ -78,3 +97,17 @@ def test_the_manual_names_the_public_modules_and_everything_in_them():
     manual = "\n".join(page.read_text() for page in DOCS.glob("*.md"))
     code = " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL))
     assert set(re.findall(r"\w+", PINNED.read_text())) - set(re.findall(r"\w+", code)) == set()
+
+
+def test_the_clients_table_has_exactly_the_public_attributes_of_each_type():
+    table = (DOCS / "client.md").read_text().partition("| Type | Attributes |")[2]
+    rows = re.findall(r"^\| `([\w.]+)`.*?\| (.*) \|$", table, re.MULTILINE)
+    documented = {
+        name: sorted(re.findall(r"`(\w+)`", re.sub(r"\(.*?\)", "", cell))) for name, cell in rows
+    }
+    attributes = {
+        name: [each for each in members(name, kind) if not callable(getattr(kind, each, None))]
+        for name, kind in public("outlast.client").items()
+        if inspect.isclass(kind)
+    }
+    assert documented == {name: found for name, found in attributes.items() if found}
