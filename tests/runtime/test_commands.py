@@ -1,4 +1,5 @@
 import asyncio
+import threading
 
 import pytest
 
@@ -181,6 +182,24 @@ async def test_only_staff_can_move_on_from_an_unknown_outcome(shop):
     assert [e.by for e in await runtime.log(a) if isinstance(e, ev.Retried)] == ["staff/key1"]
 
 
+async def test_a_customer_may_cancel_during_a_tool_and_the_log_keeps_who_and_what_came_of_it(shop):
+    agent, go = shop.script([Call("refund")]), threading.Event()
+    agent.tool(name="refund")(lambda: go.wait(60) and "Refunded.")
+    a = await shop.send("a", caller=CUSTOMER)
+    await shop.shown(a, ev.ToolStarted)
+    await shop.runtime.cancel(CUSTOMER, a)
+    turn = await shop.outcome(a)
+    assert (turn.status, turn.ending.by) == ("cancelled", "acme")
+    go.set()
+
+    async def late_results():
+        log = await shop.runtime.log(a)
+        return [event.result.output for event in log if isinstance(event, ev.ToolFinishedLate)]
+
+    await until(late_results)
+    assert await late_results() == ["Refunded."]
+
+
 async def test_an_idempotency_key_is_durable_and_bound_to_its_owner_and_request(shop):
     shop.script(lambda request: "A")
     key = Identity(digest="body", idempotency_key="k")
@@ -235,8 +254,8 @@ async def test_the_checkpoint_and_hooks_wait_for_the_final_ending(shop, tmp_path
 
     @agent.on_turn_end
     def hook(end):
-        ends.append((end.idempotency_key, end.status, end.output_text))
-        if len(ends) == 1:
+        ends.append(seen := (end.output_text, end.status, end.idempotency_key))
+        if end.output_text == "A" and ends.count(seen) == 1:
             raise OSError
 
     await shop.open(Workspaces(tmp_path / "workspaces"))
@@ -250,7 +269,8 @@ async def test_the_checkpoint_and_hooks_wait_for_the_final_ending(shop, tmp_path
     assert [c.id for c in await checkpoints.of_conversation(OPERATOR, conversation_id)] == [a.id, b]
     assert "+one" in await checkpoints.diff(OPERATOR, a.id)
     await until(lambda: len(ends) == 3)
-    assert ends.count(ends[0]) == 2 and ends[0][1:] == ("completed", "A")
+    first, again, _ = sorted(ends)
+    assert (first, first[:2]) == (again, ("A", "completed"))
     await checkpoints.restore(OPERATOR, a.id)
     assert [path.read_text() for path in tmp_path.rglob("note")] == ["one"]
 
@@ -258,7 +278,7 @@ async def test_the_checkpoint_and_hooks_wait_for_the_final_ending(shop, tmp_path
 async def test_a_cancel_does_not_wait_for_a_free_place(shop):
     shop.script([Stall()])
     await shop.open(max_running_turns=1)
-    await shop.send("busy")
+    await shop.shown(await shop.send("busy"), ev.ModelCalled)
     waiting = await shop.send("a")
     await shop.runtime.cancel(OPERATOR, waiting)
     assert (await shop.now(waiting)).status == "cancelled"
