@@ -58,7 +58,6 @@ async def test_each_failure_and_ending_is_an_event_that_the_sdk_verifies(receive
 async def test_an_event_comes_again_after_a_crash_and_follows_no_redirect(receiver, agent_file):
     receiver.answers = [None, 307]
     env = {"OUTLAST_WEBHOOK_URLS": receiver.url, "OUTLAST_WEBHOOK_SECRET": SECRET}
-    env["OUTLAST_LEASE_S"] = "2"
     with (
         ScriptedProvider(["Done."]) as provider,
         HostProcess(agent_file, env=provider.env | env) as host,

@@ -29,7 +29,7 @@ class Shop:
             store=open_store(self.database),
             agents={self.agent.name: self.agent},
             workspaces=workspaces,
-            tuning=Tuning(**{"grace_s": 0, "poll_s": 0.05, **tuning}),
+            tuning=Tuning(**{"grace_s": 0, "poll_s": 0.05, "lease_s": 60, **tuning}),
         )
         self.runtime = Runtime(env)
         await self.runtime.start()
@@ -67,7 +67,9 @@ class Shop:
 
 
 @pytest.fixture
-async def shop(database):
+async def shop(database, monkeypatch):
+    for module in ("scheduler", "runtime"):  # however slow the machine, a stop is a clean one
+        monkeypatch.setattr(f"outlast.runtime.{module}.LET_GO_S", 60)
     shop = Shop(database)
     yield shop
     if shop.runtime:

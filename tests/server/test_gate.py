@@ -110,7 +110,9 @@ async def test_a_websocket_brings_its_key_as_tkn_which_no_log_shows(file, echo, 
             assert (closing.data, closing.extra) == (1008, "The API key has been revoked.")
     assert "/echo?a=1" in caplog.text
     assert key not in caplog.text
-    assert [record for record in caplog.records if record.levelno >= logging.ERROR] == []
+    # asyncio's logger also reports what other tests left to the garbage collector.
+    errors = [record for record in caplog.records if record.levelno >= logging.ERROR]
+    assert [record for record in errors if record.name != "asyncio"] == []
 
 
 async def test_the_first_key_closes_the_sockets_that_had_none(file, echo):
@@ -190,7 +192,7 @@ async def test_readiness_follows_the_database(postgres_cluster, postgres_url):
         async def ready():
             return (await http("GET", "/readiness")).status == 200
 
-        assert await ready()
+        await until(ready)
         await asyncio.to_thread(postgres_cluster.stop)
         with contextlib.ExitStack() as afterwards:
             afterwards.callback(postgres_cluster.start)

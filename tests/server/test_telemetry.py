@@ -31,6 +31,11 @@ async def test_metrics_count_endings_recoveries_and_latencies(file):
         assert (await turn.result()).status == "failed"
         await turn.retry()
         assert (await turn.result()).status == "completed"
+
+        async def let_go():  # a reader may find the ending before its worker hears of the commit
+            return "outlast_running_turns 0.0" in (await http("GET", "/metrics")).text
+
+        await until(let_go)
         found = figures((await http("GET", "/metrics")).text)
     counted = {key[2]: n for key, n in found.items() if key[0].endswith("_total") and key[2:] and n}
     assert counted == {
@@ -44,7 +49,7 @@ async def test_metrics_count_endings_recoveries_and_latencies(file):
     }
     assert found["outlast_first_token_seconds_count", "scripted"] == 2
     assert found["outlast_commit_seconds_count",] >= 4
-    assert found["outlast_queue_depth",] == found["outlast_running_turns",] == 0
+    assert found["outlast_queue_depth",] == 0
 
 
 async def test_metrics_are_for_staff_and_for_a_token_that_opens_nothing_else(file):

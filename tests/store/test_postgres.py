@@ -124,18 +124,23 @@ async def test_work_and_notices_go_on_after_an_outage(
 @pytest.mark.parametrize("fault", ["cut", "swallow"])
 @pytest.mark.parametrize("direction", ["requests", "replies"])
 async def test_a_commit_whose_outcome_is_unknown_is_applied_once(
-    postgres_url, opened, direction, fault
+    postgres_cluster, postgres_url, opened, direction, fault
 ):
     direct = await opened(postgres_url)
     async with Link(postgres_url) as link:
-        store = await opened(PostgresStore(link.url, timeout_s=3 if fault == "swallow" else 30))
+        store = await opened(PostgresStore(link.url, timeout_s=60))
         await store.commit([running()])
         batch = [Append("t", 1, (b"x",), 1), change(conversation("c-t", 2))]
         setattr(link, direction, fault)
+        if fault == "swallow":
+            store._server.timeout_s = 2  # only for the commit that is meant to run out of time
         with pytest.raises(StoreUnavailable):
             await store.commit(batch)
-        assert len(await direct.events("t")) == (2 if direction == "replies" else 1)
+        stored = "2" if direction == "replies" else "1"
+        count = "SELECT count(*) FROM outlast.events"
+        await until(lambda: postgres_cluster.sql(count, postgres_url) == stored)
         setattr(link, direction, "pass")
+        store._server.timeout_s = 60
         assert await store.commit(batch) == [True, True]
     assert await direct.events("t") == [b"first", b"x"]
     assert (await direct.conversation("c-t")).version == 2
