@@ -44,7 +44,7 @@ def test_without_an_id_show_and_follow_use_the_saved_turn_from_its_start(server,
 
 def test_an_empty_id_is_not_taken_for_the_saved_turn(server, outlast):
     server.on(CREATE, answer("Hello."))
-    outlast("invoke", "hi there")
+    outlast("invoke", "hi")
     assert (outlast("responses", "cancel", "").returncode, len(server.requests)) == (2, 1)
 
 
@@ -142,7 +142,7 @@ def test_ctrl_c_at_the_question_answers_nothing(server, outlast):
         wait_until(lambda: psutil.Process(terminal.pid).status() == psutil.STATUS_SLEEPING)
         terminal.send("\x03")
         assert terminal.drive({}) == 130
-    assert len(server.got(CREATE)) == 1
+    assert len(server.requests) == 1
 
 
 @pytest.mark.parametrize(

@@ -88,7 +88,7 @@ def invoke(
         if second is not None:
             fail("--resume and --cancel take no message, only the agent's name.")
         _pick_up(session, first, protocol, cancel=cancel, asks=not no_prompt)
-    agent, message = _agent_and_message(session, first, second, file, protocol)
+    agent, message = _agent_and_message(session, first, second, file)
     if protocol is Protocol.INVOCATIONS:
         invocations.start(session, message, agent, resumable, no_wait)
     try:
@@ -190,7 +190,7 @@ def _refuse(session: Session, error: ClientError, agent: str | None, continuing:
 
 
 def _agent_and_message(
-    session: Session, first: str | None, second: str | None, file: Path | None, protocol: Protocol
+    session: Session, first: str | None, second: str | None, file: Path | None
 ) -> tuple[str | None, str]:
     if file is not None:
         if second is not None:
@@ -202,10 +202,8 @@ def _agent_and_message(
         fail("There is no message. Give it as an argument, on stdin, or with --file.")
     elif first is None or first == "-":
         agent, message = None, _read(None)
-    elif _is_agent(session, first, protocol):
-        agent, message = first, _read(None) if _stdin_is_redirected() else ""
-        if not message:
-            fail(f"There is no message for {first}. Give it after that name, on stdin, or with -f.")
+    elif _stdin_is_redirected() and _is_agent(session, first):
+        agent, message = first, _read(None) or first
     else:
         agent, message = None, first
     if message in (first, second) and _stdin_has_input():
@@ -227,22 +225,10 @@ def _stdin_has_input() -> bool:
     return False
 
 
-def _is_agent(session: Session, word: str, protocol: Protocol) -> bool:
-    """Whether the only argument names an agent. A reply like "yes" should cost no request."""
-
-    def has_saved_turn(agent: str | None) -> bool:
-        with suppress(StateError):
-            return bool(session.chosen(None, agent, protocol))
-        return False
-
-    if word.split() != [word]:
-        return False
-    if has_saved_turn(word):
-        return True
-    if has_saved_turn(None) and not _stdin_is_redirected():
-        return False
+def _is_agent(session: Session, word: str) -> bool:
+    """In `... | outlast invoke WORD`, only the server knows whether WORD is the message."""
     with suppress(ClientError):
-        return word in session.client.agents()
+        return " " not in word and word in session.client.agents()
     return False
 
 
