@@ -155,5 +155,5 @@ async def _start(send: Send, status: int, headers: list[tuple[bytes, bytes]]) ->
     await send({"type": "http.response.start", "status": status, "headers": list(headers)})
 
 
-async def _write(send: Send, data: bytes, *, more: bool = True) -> None:
-    await send({"type": "http.response.body", "body": data, "more_body": more})
+def _write(send: Send, data: bytes, *, more: bool = True) -> Awaitable[None]:
+    return send({"type": "http.response.body", "body": data, "more_body": more})

@@ -16,7 +16,7 @@ from outlast.store import Delivered, Store, StoreUnavailable, Write
 log = logging.getLogger("outlast.runtime")
 
 MAX_BATCH = 4096
-GATHER_S = 0.01  # from the start of one commit to that of the next
+GATHER_S = 0.02  # from the start of one commit to that of the next: about a frame on a screen
 PAUSE_S = 0.25
 
 

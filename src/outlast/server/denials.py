@@ -1,7 +1,7 @@
 """Turns whatever stops a request into an answer in OpenAI's shape."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 
 from starlette.exceptions import HTTPException
 from starlette.responses import Response
@@ -36,9 +36,9 @@ class Reply:
         self._send = send
         self._last: Message | None = None
 
-    async def __call__(self, message: Message) -> None:
+    def __call__(self, message: Message) -> Awaitable[None]:
         self._last = message
-        await self._send(message)
+        return self._send(message)
 
     async def fail(self, error: Exception) -> None:
         response, scope, last = _response(error), self._scope, self._last
