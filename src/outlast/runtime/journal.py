@@ -71,8 +71,12 @@ class Journal:
 
     def settle(self, outcome: bool | Exception) -> None:
         if outcome is True:
-            self._ledger.feeds.publish(self.turn.id, self._position, self._in_flight)
-            self._ledger.observer.committed(self.turn, self._in_flight)
+            events = self._in_flight
+            self._ledger.feeds.publish(self.turn.id, self._position, events)
+            if len(events) > 1 or not isinstance(events[0], DELTAS):
+                # Behind the followers that have just been woken: no reader waits for a log line.
+                observe = self._ledger.observer.committed
+                asyncio.get_running_loop().call_soon(observe, self.turn, events)
         else:
             self.fail(outcome or LeaseLost())
         if self._pending and not self._failure:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
 
-from outlast.core.events import DELTAS, Event
+from outlast.core.events import Event
 from outlast.core.state import Call, Turn
 
 
@@ -15,7 +15,7 @@ class Observer:
         """The store has taken one batch of writes."""
 
     def committed(self, turn: Turn, events: Sequence[Event]) -> None:
-        """`turn` may be ahead of these events."""
+        """`turn` may be ahead of these events. The commonest commit, one delta, is left out."""
 
     def first_part(self, model: str, waited_s: float) -> None:
         """A model call has begun to answer."""
@@ -32,7 +32,7 @@ class Observer:
 
 
 class Observers(Observer):
-    """Tells each of several, but spares them the commonest commit: a single delta."""
+    """Tells each of several."""
 
     def __init__(self, *observers: Observer) -> None:
         self._all = observers
@@ -42,9 +42,8 @@ class Observers(Observer):
             each.synced(duration_s)
 
     def committed(self, turn: Turn, events: Sequence[Event]) -> None:
-        if not (len(events) == 1 and isinstance(events[0], DELTAS)):
-            for each in self._all:
-                each.committed(turn, events)
+        for each in self._all:
+            each.committed(turn, events)
 
     def first_part(self, model: str, waited_s: float) -> None:
         for each in self._all:
