@@ -100,7 +100,8 @@ class Client:
     async def __aenter__(self):
         self.http = aiohttp.ClientSession(
             self.server.url,
-            connector=aiohttp.TCPConnector(limit=0),
+            # Shorter than any host's, or a request could meet a connection that is closing.
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2),
             timeout=aiohttp.ClientTimeout(sock_read=PATIENCE_S),
             raise_for_status=True,
         )
