@@ -54,12 +54,19 @@ async def together(client, turns, **script):
     }
 
 
+async def connected_first(client, turns, **script):
+    """Pools drop idle connections after different times, so each host first opens its own again."""
+    await together(client, turns, deltas=2, gap_ms=200)
+    await asyncio.sleep(0.2)
+    return await together(client, turns, **script)
+
+
 async def unpaced(client):
-    return await together(client, 50, deltas=500)
+    return await connected_first(client, 50, deltas=500)
 
 
 async def paced(client):
-    return await together(client, 100, deltas=50, gap_ms=20)
+    return await connected_first(client, 100, deltas=50, gap_ms=20)
 
 
 async def lone_turn(client):

@@ -38,6 +38,7 @@ async def run(upstream):
     table(costs[0], [map(number, each.values()) for each in costs])
 
 
+@loads.without_pauses()
 async def delays_across(writer, reader):
     async def turn(n):
         await asyncio.sleep(n / TURNS)
