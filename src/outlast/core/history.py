@@ -16,6 +16,7 @@ from outlast.core.messages import (
     Thought,
     ToolCall,
     ToolResult,
+    only_text,
 )
 from outlast.core.state import Step, Turn
 
@@ -120,7 +121,7 @@ def _paired(messages: list[Message]) -> Iterator[Message]:
 
     used: set[str] = set()
     for place, message in enumerate(messages):
-        if isinstance(message, Prompt) or _is_plain_reply(message):
+        if isinstance(message, Prompt) or (isinstance(message, Reply) and only_text(message)):
             yield message
         elif isinstance(message, Reply):
             content: list[Text | Thought | ProviderWork | ToolCall] = []
@@ -137,12 +138,6 @@ def _paired(messages: list[Message]) -> Iterator[Message]:
             if not all(isinstance(part, Thought) for part in content):
                 yield Reply(tuple(content))
                 yield from outputs
-
-
-def _is_plain_reply(message: Reply | ToolResult) -> bool:
-    """Most of a long history, and in need of no repair."""
-    parts = message.content if isinstance(message, Reply) else ()
-    return len(parts) == 1 and isinstance(parts[0], Text)
 
 
 def _shortened(messages: Iterable[Message], turn: Turn) -> Iterator[Message]:

@@ -143,3 +143,9 @@ class ModelRequest(Value, kw_only=True):
 
 def prompt(text: str) -> Prompt:
     return Prompt((Text(text),))
+
+
+def only_text(message: Prompt | Reply) -> str:
+    """Its text if that is all it holds, as with most of a long history. Otherwise empty."""
+    parts = message.content
+    return parts[0].text if len(parts) == 1 and isinstance(parts[0], Text) else ""

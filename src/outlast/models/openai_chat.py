@@ -16,6 +16,7 @@ from outlast.core.messages import (
     ToolCall,
     ToolResult,
     ToolSpec,
+    only_text,
 )
 from outlast.models.openai_chat_stream import ChatReader
 from outlast.models.remote import RemoteModel
@@ -98,7 +99,7 @@ def _messages(request: ModelRequest, origin: str) -> list[Json]:
         messages.append({"role": "system", "content": request.instructions})
     for message in request.messages:
         match message:
-            case Prompt() | Reply() if text := _only_text(message):  # most of a long history
+            case Prompt() | Reply() if text := only_text(message):
                 messages.append({"role": _role(message), "content": text})
             case Prompt():
                 messages.append(_prompt(message, newest=message is request.messages[-1]))
@@ -118,12 +119,8 @@ def _prompt(prompt: Prompt, *, newest: bool) -> Json:
     parts = [_part(part, newest=newest) for part in prompt.content]
     if any(part["type"] != "text" for part in parts):
         return {"role": "user", "content": parts}  # no other role may carry attachments
+    # Every server knows plain strings; not all know lists.
     return {"role": _role(prompt), "content": "\n\n".join(part["text"] for part in parts)}
-
-
-def _only_text(message: Prompt | Reply) -> str:
-    parts = message.content
-    return parts[0].text if len(parts) == 1 and isinstance(parts[0], Text) else ""
 
 
 def _role(message: Prompt | Reply) -> str:
