@@ -128,15 +128,20 @@ class Ledger:
             turn_ids.append(conversation.head)
         return [await self.turn(turn_id) for turn_id in turn_ids]
 
-    async def check_may_stop_descendants(self, caller: Caller, turn: Turn) -> None:
-        """Stopping a turn stops each child that it waits for, and theirs."""
+    async def descendants(self, turn: Turn) -> list[Turn]:
+        """Those that stop if the turn does: each child that it waits for, and theirs."""
+        found: list[Turn] = []
         for _, wait in turn.waits:
             child = (
                 await self._store.conversation(wait.child.conversation_id) if wait.child else None
             )
             for each in await self.unfinished(child) if child else ():
-                commands.check_may_stop(caller, each)
-                await self.check_may_stop_descendants(caller, each)
+                found += [each, *await self.descendants(each)]
+        return found
+
+    async def check_may_stop_descendants(self, caller: Caller, turn: Turn) -> None:
+        for each in await self.descendants(turn):
+            commands.check_may_stop(caller, each)
 
     async def settled(self, turn: Turn, past: Past) -> dict[str, ToolResult]:
         """The results of those calls left open before `turn` that another turn has answered."""

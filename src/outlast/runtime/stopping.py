@@ -2,6 +2,7 @@
 
 from outlast.core import commands
 from outlast.core.callers import PERMISSIONS, Caller
+from outlast.core.conditions import ALWAYS, Condition
 from outlast.core.events import Options
 from outlast.core.records import Conversation
 from outlast.core.transition import Transition
@@ -11,16 +12,26 @@ from outlast.runtime.ledger import Ledger
 from outlast.store import TurnRecord
 
 
-async def cancel(env: Environment, ledger: Ledger, caller: Caller, record: TurnRecord) -> str:
+async def cancel(
+    env: Environment,
+    ledger: Ledger,
+    caller: Caller,
+    record: TurnRecord,
+    condition: Condition = ALWAYS,
+) -> str:
     async def rule(conversation: Conversation) -> Transition | None:
         turn = await ledger.turn(record.id)
+        condition.check(turn)
+        condition.check_outcomes(turn)
         if commands.cancel_must_dismiss(conversation, turn):
             t = new_turns.dismissal(env, conversation, turn, caller, Options())
         else:
             t = commands.cancel(conversation, turn, caller, env.now())
         if t.conversation == conversation:
             return None
-        await ledger.check_may_stop_descendants(caller, turn)
+        for descendant in await ledger.descendants(turn):
+            condition.check_outcomes(descendant)
+            commands.check_may_stop(caller, descendant)
         return t
 
     t = await ledger.transact(record.conversation_id, rule)
