@@ -38,7 +38,8 @@ def ask(project, message, after=None):
 
 
 def test_workspaces_come_along_to_postgres(project, postgres_url):
-    [steps] = re.findall(r"```sh\n(outlast down\n.*?)```", (DOCS / "deploy.md").read_text(), re.S)
+    manual = (DOCS / "operations.md").read_text()
+    [steps] = re.findall(r"```sh\n(outlast down\n.*?)```", manual, re.S)
     down, *moving, deploy = re.sub(r"postgresql://\S+", postgres_url, steps).splitlines()
     assert deploy == "outlast deploy"
     (project.folder / "agent.py").write_text(AGENT)
