@@ -1,6 +1,7 @@
 """Runs many seeds, or one with its trace: python -m tests.simulation --help"""
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -14,7 +15,10 @@ SHOWN_PER_RULE = 5
 
 def run_chunk(seeds):
     reached, failures = Counter(), []
+    gc.freeze()
+    gc.disable()  # nearly all of a run lives until its end, so collecting earlier is wasted
     for result in map(simulate, seeds):
+        gc.collect()
         reached.update(result.reached.keys())
         if result.broken:
             failures.append((result.broken[0], str(result)))

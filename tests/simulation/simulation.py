@@ -284,5 +284,4 @@ def simulate(seed, scenario=Simulation.run):
         world.broken = world.broken or ("no unexplained error", _described(error))
     finally:
         logger.handlers, logger.propagate = before
-        sim.disk.database.connection.close()
     return Result(seed, world.broken, +world.reached, world.trace)

@@ -10,13 +10,19 @@ WRITES = (
     *("claim", "renew", "release", "expire", "erase"),
     *("take_jobs", "postpone_jobs", "drop_stranded_jobs"),
 )
+DATA_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table' AND name != 'outlast_migrations'"
 
 
 class Disk:
     """The one database of a run, and its weather."""
 
+    # Runs take turns on one connection: preparing its statements again would cost a tenth of each.
+    database = memory_database(lambda: Disk.world.now_ms())
+
     def __init__(self, world):
-        self.database = memory_database(world.now_ms)
+        Disk.world = world
+        for (table,) in self.query(DATA_TABLES):
+            self.query(f"DELETE FROM {table}")
         self.down_until = self.full_until = 0
         self.server = Process(world.loop, "db")
         self.connections = []  # those that are open

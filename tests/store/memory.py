@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 def memory_database(now_ms: Callable[[], int]) -> Database:
     """An empty, migrated database whose leases run on the given clock."""
-    connection = sqlite3.connect(":memory:")
+    connection = sqlite3.connect(":memory:", cached_statements=512)
     connection.deserialize(_empty_image())
     connection.execute("PRAGMA temp_store = MEMORY")
     return Database(connection, now_ms)
