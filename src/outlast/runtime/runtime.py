@@ -7,6 +7,7 @@ from collections.abc import AsyncGenerator, Callable, Iterator, Mapping
 
 from outlast.core import commands, retries
 from outlast.core.callers import Caller
+from outlast.core.conditions import ALWAYS, Condition
 from outlast.core.events import Event
 from outlast.core.fold import apply, fold
 from outlast.core.records import Conversation
@@ -145,14 +146,14 @@ class Runtime:
         """The reply to a create has reached its client, so no repeat of it will come."""
         self._marks.spawn(self._mark_delivered(turn_id))
 
-    async def cancel(self, caller: Caller, turn_id: str) -> str:
+    async def cancel(self, caller: Caller, turn_id: str, condition: Condition = ALWAYS) -> str:
         """Returns once the request is stored, with the id of the turn whose ending carries it out.
 
         That is a new turn if this one has completed, and left requests that are to be closed.
         """
         caller.require("chat", "cancel a turn")
         record = await self.record(caller, turn_id)
-        return await stopping.cancel(self.env, self._ledger, caller, record)
+        return await stopping.cancel(self.env, self._ledger, caller, record, condition)
 
     async def cancel_own(self, caller: Caller, record: TurnRecord) -> None:
         """Without the checks: for the request that created an unstored turn, as it leaves."""
