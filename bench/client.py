@@ -45,10 +45,19 @@ class Reading:
     delays_ms: list[float] = field(default_factory=list)  # since the upstream sent each delta
     response: dict = field(default_factory=dict)
     cursor: int = -1
+    snapshot: tuple[dict, int] | None = None  # the last one in mid-text, and the deltas before it
 
     @property
     def text(self):
         return _STAMP.sub("", "".join(self.deltas))
+
+    @property
+    def text_after_reset(self):
+        """The text of a client that starts over from each `response.in_progress`."""
+        if not self.snapshot:
+            return self.text
+        response, seen = self.snapshot
+        return answer_in(response) + _STAMP.sub("", "".join(self.deltas[seen:]))
 
     @property
     def status(self):
@@ -91,6 +100,8 @@ class Reading:
             if self.script.stamped:
                 now = time.monotonic_ns()
                 self.delays_ms += [(now - int(at)) / 1e6 for at in _STAMP.findall(event.delta)]
+        elif event.type == "response.in_progress" and self.deltas:
+            self.snapshot = event.response, len(self.deltas)
 
 
 class Client:

@@ -1,20 +1,11 @@
 """Azure's Responses server around a plain model-and-tool loop with no recovery of its own."""
 
-import asyncio
 import json
 import sys
-from pathlib import Path
 
 import chat
 from azure.ai.agentserver import responses
-
-
-async def pay(tag):
-    with Path("effects").open("a") as effects:
-        effects.write(f"{tag}\n")
-    while Path("hold").exists():
-        await asyncio.sleep(0.01)
-    return "Paid."
+from payment import pay
 
 
 async def words(context):
