@@ -1,3 +1,4 @@
+import itertools
 import random
 
 import pytest
@@ -46,3 +47,15 @@ def test_the_limit_holds_for_one_event_and_not_for_the_stream():
     assert len(parser.feed(b"data: x\n\n" * 100)) == 100
     with pytest.raises(ModelError, match="100 bytes"):
         parser.feed(b"data: x\n" * 100)
+
+
+def test_a_read_that_looks_like_a_whole_event_is_read_in_the_light_of_what_came_before():
+    pieces = [
+        *(b"data: a\n\n", b"event: ping\ndata: b\n\n", b"event: error\ndata: c\n\n", b"data: \n\n"),
+        *(b"data: d\n", b"data: e", b"event: error\n", b": note\r", b"\n"),
+    ]
+    for chunks in itertools.product(pieces, repeat=3):
+        by_read, by_byte = EventParser(), EventParser()
+        got = [event for chunk in chunks for event in by_read.feed(chunk)]
+        wanted = [event for byte in b"".join(chunks) for event in by_byte.feed(bytes([byte]))]
+        assert [(type(each), each) for each in got] == [(type(each), each) for each in wanted]

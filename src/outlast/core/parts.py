@@ -1,6 +1,9 @@
 """What every model adapter streams. An adapter reports what arrived; the core judges it."""
 
+from operator import add, sub
 from typing import Literal
+
+from msgspec.structs import astuple
 
 from outlast.core.messages import Opaque, ProviderWork, Text, Value
 
@@ -57,10 +60,10 @@ class Usage(Value):
     provider_ms: int = 0  # the provider's own timing, where it gives any
 
     def __add__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, f) + getattr(other, f) for f in self.__struct_fields__))
+        return Usage(*map(add, astuple(self), astuple(other)))
 
     def __sub__(self, other: "Usage") -> "Usage":
-        return Usage(*(getattr(self, f) - getattr(other, f) for f in self.__struct_fields__))
+        return Usage(*map(sub, astuple(self), astuple(other)))
 
 
 FinishReason = Literal["stop", "tool_calls", "length", "content_filter", "pause"]

@@ -1,6 +1,7 @@
 """What providers' finish reasons mean. Servers borrow each other's words, so there is one table."""
 
 import re
+from functools import lru_cache
 
 from outlast.core.parts import FinishReason, ModelError
 
@@ -16,7 +17,11 @@ _FAULT = re.compile(r"error|abort|malformed|unexpected_tool|timeout", re.IGNOREC
 
 
 def meaning(reason: str) -> FinishReason | None:
-    word = reason[:100].strip().lower()
+    return _meaning(reason[:100].strip().lower())
+
+
+@lru_cache(maxsize=64)
+def _meaning(word: str) -> FinishReason | None:
     return next((known for known, words in _MEANINGS.items() if re.fullmatch(words, word)), None)
 
 

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, suppress
 from dataclasses import KW_ONLY, dataclass, field
+from functools import lru_cache
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, ClassVar
 from urllib.parse import SplitResult, urlsplit
@@ -119,10 +120,8 @@ class RemoteModel(ABC):
         return self._transport
 
     def _url(self) -> SplitResult:
-        with suppress(ValueError):
-            url = urlsplit(self._base_url())
-            if url.scheme in ("http", "https") and url.hostname and url.port != 0:
-                return url._replace(path=url.path.rstrip("/") + self._path)
+        if url := _endpoint(self._base_url(), self._path):
+            return url
         raise ModelError(
             "model_misconfigured",
             f"The address of {self.name} is not an http:// or https:// URL. "
@@ -150,6 +149,15 @@ def missing_key(model: object) -> str | None:
         return None
     hosted = model._base_url() == model._default_url and model._default_url.startswith("https:")
     return model._key_variable if hosted else None
+
+
+@lru_cache(maxsize=64)
+def _endpoint(base_url: str, path: str) -> SplitResult | None:
+    with suppress(ValueError):
+        url = urlsplit(base_url)
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0:
+            return url._replace(path=url.path.rstrip("/") + path)
+    return None
 
 
 async def _without_leading(

@@ -2,11 +2,16 @@
 
 import json
 from collections.abc import Callable
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
+
+import msgspec
 
 from outlast.models.wire import Json
 
 _MAX_DEPTH = 64  # far beyond what a provider takes; what lies deeper is passed on as it is
+_MAX_CACHED_BYTES = 16 * 1024
 _COMBINATIONS = ("anyOf", "oneOf", "allOf")
 _NAMED_CHILDREN = ("properties", "patternProperties", "$defs", "definitions")
 _CHILDREN = ("items", "prefixItems", "additionalProperties", "not", *_COMBINATIONS)
@@ -25,6 +30,19 @@ def mended(schema: Json) -> Json:
 
 
 def tool_schema(schema: Json) -> Json:
+    """Every model call sends its tools again, so the result is shared, and must not be changed."""
+    with suppress(UnicodeEncodeError):  # half a surrogate pair
+        if len(encoded := msgspec.json.encode(schema)) <= _MAX_CACHED_BYTES:
+            return _cached_plain_object(encoded)
+    return _plain_object(schema)
+
+
+@lru_cache(maxsize=512)
+def _cached_plain_object(encoded: bytes) -> Json:
+    return _plain_object(msgspec.json.decode(encoded))
+
+
+def _plain_object(schema: Json) -> Json:
     """A tool's parameters must be a plain object at the top: no reference, and no alternatives."""
     root = dict(_resolved(schema, schema))
     root.pop("$schema", None)

@@ -1,11 +1,14 @@
 """Cuts a byte stream of server-sent events into the data of each event."""
 
+import re
 from codecs import BOM_UTF8
 
 from outlast.core.parts import ModelError
 
 # Generous, since the last event of a Responses stream repeats the whole answer, images included.
 MAX_EVENT_BYTES = 32 * 1024 * 1024
+# What nearly every read holds while a model is speaking.
+_ONE_EVENT = re.compile(rb"(?:event: (?!error)[a-z_.]+\n)?data: ([^\r\n]++)\n\n")
 
 
 class ErrorData(bytes):
@@ -22,9 +25,13 @@ class EventParser:
         self._data_bytes = 0
         self._is_error = False
         self._after_cr = False
+        self._is_between_events = True
 
     def feed(self, chunk: bytes) -> list[bytes]:
         """The events that `chunk` completes."""
+        may_be_whole = self._is_between_events and len(chunk) <= self._max_event_bytes
+        if may_be_whole and (whole := _ONE_EVENT.fullmatch(chunk)):
+            return [whole[1]]
         if self._after_cr:
             chunk = chunk.removeprefix(b"\n")
         self._after_cr = chunk.endswith(b"\r")
@@ -56,6 +63,7 @@ class EventParser:
                 "invalid_response",
                 f"The provider sent an event above the limit of {self._max_event_bytes} bytes.",
             )
+        self._is_between_events = not (data or self._unended or self._is_error or self._after_cr)
         return events
 
     def flush(self) -> list[bytes]:

@@ -2,10 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import BaseRoute, Route
+from starlette.types import Receive, Scope, Send
 
 from outlast.protocols import (
     ag_ui,
@@ -63,17 +65,28 @@ def signal_url_route(runtime: Runtime) -> BaseRoute:
 
 
 def _route(runtime: Runtime, path: str, by_method: Mapping[str, Endpoint]) -> Route:
-    async def serve(request: Request) -> Response:
-        endpoint = by_method["GET" if request.method == "HEAD" else request.method]
-        exchange = Exchange(runtime, request)
-        if endpoint is not signals.BY_URL:  # third parties add parameters of their own
+    app = _Handlers(runtime, by_method)
+    return Route(path.replace("{path}", "{path:path}"), app, methods=list(by_method))
+
+
+@dataclass(frozen=True)
+class _Handlers:
+    """One path's, as an ASGI app. Given a function, Starlette would wrap each write of a stream."""
+
+    runtime: Runtime
+    by_method: Mapping[str, Endpoint]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        endpoint = self.by_method["GET" if scope["method"] == "HEAD" else scope["method"]]
+        exchange = Exchange(self.runtime, Request(scope, receive, send))
+        # Third parties add parameters of their own to a signal's URL.
+        if scope.get("query_string") and endpoint is not signals.BY_URL:
             exchange.check_query(endpoint.query)
         try:
-            return await endpoint.handler(exchange)
+            reply = await endpoint.handler(exchange)
         except ClientDisconnect:
-            return problem(400, "incomplete_body", "The body broke off. Send the request again.")
-
-    return Route(path.replace("{path}", "{path:path}"), serve, methods=list(by_method))
+            reply = problem(400, "incomplete_body", "The body broke off. Send the request again.")
+        await reply(scope, receive, send)
 
 
 async def _description(exchange: Exchange) -> Response:

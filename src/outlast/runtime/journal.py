@@ -42,8 +42,8 @@ class Journal:
         self._intents: tuple[Event, ...] = ()  # they follow those, and join the turn once stored
         self._intents_in_flight = self._intents_stored = False
         self._position = 0  # of the events in flight
-        self._flushed = asyncio.Event()
-        self._flushed.set()
+        self._is_enlisted = False  # with the committer, until all is stored
+        self._flushed: asyncio.Event | None = None  # only while someone waits for that
         self._failure: Exception | None = None
 
     def append(self, events: Iterable[Event]) -> None:
@@ -69,8 +69,8 @@ class Journal:
         return self._intents_stored
 
     def _enlist(self) -> None:
-        if self._flushed.is_set() and not self._failure:
-            self._flushed.clear()
+        if not (self._is_enlisted or self._failure):
+            self._is_enlisted = True
             self._ledger.committer.enlist(self)
 
     def fail(self, error: Exception) -> None:
@@ -82,8 +82,9 @@ class Journal:
             raise self._failure
 
     async def flush(self) -> None:
-        if not self._flushed.is_set():
+        if self._is_enlisted:
             self._ledger.committer.hurry()
+            self._flushed = self._flushed or asyncio.Event()
             await self._flushed.wait()
         self.check()
 
@@ -118,10 +119,15 @@ class Journal:
             if intents or self._intents:
                 self._ledger.committer.hurry()
         else:
-            self._flushed.set()
+            self._is_enlisted = False
+            if self._flushed:
+                self._flushed.set()
+                self._flushed = None
 
     def _publish(self, events: list[Event]) -> None:
         self._ledger.feeds.publish(self.turn.id, self._position, events)
+        if len(events) == 1 and isinstance(events[0], DELTAS):  # nearly every commit
+            return
         if news := [event for event in events if not is_routine(self.turn, event)]:
             # Behind the followers that have just been woken: no reader waits for a log line.
             asyncio.get_running_loop().call_soon(self._ledger.observer.committed, self.turn, news)

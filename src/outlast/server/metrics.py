@@ -1,8 +1,8 @@
 """One replica's figures for Prometheus. No label holds anything that a client chose."""
 
-import contextlib
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from itertools import product
 from typing import get_args
 
@@ -121,7 +121,7 @@ class Metrics(Observer):
                 self._recoveries.labels(agent, cause).inc()
             if isinstance(event, Ended):
                 self._endings.labels(agent, event.status).inc()
-            elif isinstance(event, ModelFinished | ModelFailed):
+            elif isinstance(event, (ModelFinished, ModelFailed)):
                 self._tokens.labels(agent, "input").inc(max(0, event.usage.input_tokens))
                 self._tokens.labels(agent, "output").inc(max(0, event.usage.output_tokens))
             elif isinstance(event, WaitBegan):
@@ -132,9 +132,7 @@ class Metrics(Observer):
                 _, kind, ending = ended
                 self._wait_endings.labels(agent, kind, ending).inc()
 
-    @contextlib.contextmanager
-    def working(self, turn: Turn) -> Iterator[None]:
+    def working(self, turn: Turn) -> AbstractContextManager[object]:
         if turn.worker:
             self._recoveries.labels(turn.created.agent, "crash").inc()
-        with self._running.track_inprogress():
-            yield
+        return self._running.track_inprogress()

@@ -172,4 +172,4 @@ def _keys_fit(change: ChangeRows) -> bool:
         for key in _INDEXED
     ]
     keys += [key for mail in change.sent for key in (mail.id, mail.conversation_id)]
-    return all(map(rows.fits_index, keys))
+    return rows.fits_index("".join(keys)) or all(map(rows.fits_index, keys))

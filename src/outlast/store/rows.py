@@ -25,6 +25,8 @@ NO_TENANT = ""  # unlike NULL, it is an equal like any other to an index
 _UNSTORABLE = re.compile("[\x00\x01\ud800-\udfff]")
 _ESCAPED = re.compile("\x01([0-9a-f]{4})")
 
+_compact_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
 _MAX_INTEGER = 2**62
 _MAX_LANE_CHARACTERS = 600  # so that any lane fits in an index; migration 2 has the number too
 
@@ -51,7 +53,7 @@ def storable(value: Any) -> Any:
         return escape(value)
     if isinstance(value, list):
         return [storable(item) for item in value]
-    if type(value) is int:
+    if type(value) is int and not -_MAX_INTEGER <= value <= _MAX_INTEGER:
         return max(-_MAX_INTEGER, min(value, _MAX_INTEGER))
     return value
 
@@ -73,7 +75,7 @@ def lane_key(lane: str) -> str:
 
 def dump(record: msgspec.Struct) -> str:
     # Unlike msgspec's JSON, the standard library's keeps half a surrogate pair.
-    return json.dumps(msgspec.to_builtins(record), separators=(",", ":"))
+    return _compact_json(msgspec.to_builtins(record))
 
 
 def load(text: str, kind: type[T]) -> T:
@@ -88,7 +90,8 @@ def _load_if_readable(text: str, kind: type[T]) -> T | None:
 
 
 def columns(record: msgspec.Struct) -> dict[str, Any]:
-    return {name: storable(getattr(record, name)) for name in record.__struct_fields__}
+    fields = msgspec.structs.asdict(record)
+    return {name: value and storable(value) for name, value in fields.items()}
 
 
 def turn_columns(turn: TurnRecord) -> dict[str, Any]:
