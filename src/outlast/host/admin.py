@@ -60,7 +60,7 @@ async def carry_out(database: str | os.PathLike[str], order: Order) -> list[ApiK
 async def listening(
     database: str | os.PathLike[str], store: Store, keyring: Keyring
 ) -> AsyncIterator[None]:
-    """For the owner of the file, who is therefore free to replace a dead owner's socket."""
+    """For an owner of the file. It replaces the socket of one that is dead, or about to leave."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
@@ -75,14 +75,15 @@ async def listening(
 
     folder = _folder(database)
     async with contextlib.AsyncExitStack() as exits:
-        exits.callback(_remove, folder)
         listener = exits.enter_context(socket.socket(socket.AF_UNIX))
         try:
             _remove(folder)
             folder.mkdir(mode=0o700)
-            with _address(folder) as address:
+            with socket_address(folder) as address:
                 listener.bind(address)
+            exits.callback(_remove_own, folder, (folder / "socket").stat().st_ino)
         except OSError as error:
+            _remove(folder)
             log.warning("`outlast keys` will work only while this host is stopped: %s", error)
         else:
             exits.callback((await asyncio.start_unix_server(answer, sock=listener)).close)
@@ -106,7 +107,7 @@ async def _directly(store: Store, order: Order) -> list[ApiKey]:
 
 
 async def _through_host(folder: Path, order: Order) -> list[ApiKey]:
-    with _address(folder) as address:
+    with socket_address(folder) as address:
         reader, writer = await asyncio.open_unix_connection(address)
     with contextlib.closing(writer):
         version = VERSION if order.add and order.add.caller.is_confined else 1
@@ -130,6 +131,12 @@ def _folder(database: str | os.PathLike[str]) -> Path:
     return Path(f"{sqlite_path(database).resolve()}.admin")
 
 
+def _remove_own(folder: Path, inode: int) -> None:
+    with contextlib.suppress(OSError):
+        if (folder / "socket").stat().st_ino == inode:
+            _remove(folder)
+
+
 def _remove(folder: Path) -> None:
     with contextlib.suppress(OSError):
         (folder / "socket").unlink(missing_ok=True)
@@ -137,7 +144,7 @@ def _remove(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def _address(folder: Path) -> Iterator[str]:
+def socket_address(folder: Path) -> Iterator[str]:
     """A path to the socket that is short enough to be its address."""
     if len(bytes(folder / "socket")) <= MAX_ADDRESS_BYTES:
         yield str(folder / "socket")

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from outlast.agent.workspace import Workspaces
 from outlast.server.settings import Settings, SetupError
-from outlast.store import open_store
+from outlast.store import Store, open_store
 from outlast.store.opening import postgres_url, sqlite_path
 
 log = logging.getLogger("outlast.host")
@@ -21,7 +21,7 @@ log = logging.getLogger("outlast.host")
 MARKER = "outlast-folder-v1"  # holds the database's id and the folder's
 
 
-async def open_workspaces(settings: Settings) -> Workspaces:
+async def open_workspaces(settings: Settings, *, shared: bool = False) -> Workspaces:
     if (root := _root(settings)) is None:
         raise SetupError(
             "An agent has a workspace, and PostgreSQL does not hold those. Set OUTLAST_WORKSPACES "
@@ -30,7 +30,7 @@ async def open_workspaces(settings: Settings) -> Workspaces:
     try:
         workspaces = Workspaces(root)
         if settings.workspaces:
-            await _pair(root, settings.database)
+            await _pair(root, open_store(settings.database, shared=shared))
     except RuntimeError as error:
         raise SetupError(str(error)) from None
     except OSError as error:
@@ -40,13 +40,13 @@ async def open_workspaces(settings: Settings) -> Workspaces:
     return workspaces
 
 
-async def open_leftovers(settings: Settings) -> Workspaces | None:
+async def open_leftovers(settings: Settings, *, shared: bool = False) -> Workspaces | None:
     """No agent has a workspace today, but one that a deploy removed may have left some."""
     root = _root(settings)
     if root is None or not any(root.glob("v*/*")):
         return None
     try:
-        return await open_workspaces(settings)
+        return await open_workspaces(settings, shared=shared)
     except SetupError as error:
         log.warning("The workspaces of earlier agents are left as they are. %s", error)
         return None
@@ -65,8 +65,7 @@ def _root(settings: Settings) -> Path | None:
     return Path(f"{sqlite_path(settings.database)}.workspaces")
 
 
-async def _pair(root: Path, database: str) -> None:
-    store = open_store(database)
+async def _pair(root: Path, store: Store) -> None:
     await store.open()
     try:
         database_id = await store.get_or_set("database_id", secrets.token_hex(8))

@@ -36,6 +36,10 @@ class Feeds:
         self._feeds: dict[str, _Feed] = {}
         self.closed = False
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._feeds)
+
     def publish(self, turn_id: str, position: int, events: Sequence[Event]) -> None:
         """Only ever called with events that are committed."""
         feed = self._feeds.get(turn_id)

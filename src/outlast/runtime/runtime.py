@@ -54,6 +54,7 @@ class Runtime:
         self._housekeeping = Housekeeping(env, ledger, self._jobs.rooms)
         self._background = Tasks()
         self._marks = Tasks()
+        self._polling = PeriodicTask(self._poll_feeds, env.tuning.poll_s)
         self._watchers: list[Callable[[str], None]] = []
         self._is_broken = False
         ledger.listeners.append(self._on_change)
@@ -80,7 +81,7 @@ class Runtime:
             *(scheduler.claiming, scheduler.heartbeat, scheduler.rereading),
             *(jobs.claiming, jobs.heartbeat, self._housekeeping.sweeping),
             *([self.schedules.firing] if env.schedules else []),
-            PeriodicTask(self._poll_feeds, env.tuning.poll_s),
+            self._polling,
             PeriodicTask(self._advance_format, env.tuning.poll_s),
             PeriodicTask(self._note_newer_turns, NEWER_TURNS_EVERY_S),
         ):
@@ -99,7 +100,7 @@ class Runtime:
         if self._is_broken:
             message = "This host can no longer write to its database. See its log, and restart it."
             raise Refusal("unavailable", "host_broken", message)
-        if self.draining:
+        if self._scheduler.refuses_turns:
             raise shutting_down()
         if self._ledger.committer.outage:
             await self._ledger.committer.commit(Delivered(""), 0)  # is it over?
@@ -107,13 +108,33 @@ class Runtime:
 
     async def drain(self) -> None:
         """Gives running work its grace period, leaves the rest for others, and ends all feeds."""
-        if self._jobs.draining:
+        if self._jobs.draining and not self._scheduler.has_successor:
             return
-        self._jobs.draining = True
-        await asyncio.gather(
-            self._scheduler.drain(), self._jobs.tasks.wait(self.env.tuning.grace_s)
-        )
+        self._scheduler.has_successor = False
+        await self._let_go()
         self._ledger.feeds.close()
+
+    async def hand_over(self) -> None:
+        """Like `drain`, but commands are still stored, and feeds follow what other hosts do."""
+        self._scheduler.has_successor = True
+        await self._let_go()
+
+    async def _let_go(self) -> None:
+        if not self._jobs.draining:
+            self._jobs.draining = True
+            await asyncio.gather(
+                self._scheduler.drain(), self._jobs.tasks.wait(self.env.tuning.grace_s)
+            )
+
+    def catch_up(self) -> None:
+        """With another host, which has written something and may have sent no notice."""
+        self._scheduler.claiming.wake()
+        self._jobs.claiming.wake()
+        self._polling.wake()
+
+    @property
+    def is_followed(self) -> bool:
+        return self._ledger.feeds.in_use
 
     async def stop(self) -> None:
         await self.drain()
@@ -138,7 +159,7 @@ class Runtime:
     # Commands
 
     async def create(self, request: NewTurn) -> Accepted:
-        if self.draining:
+        if self._scheduler.refuses_turns:
             raise shutting_down()
         return await self._admission.create(request)
 

@@ -50,10 +50,15 @@ class Scheduler:
         self.workers = Tasks()
         self.held: dict[str, _Held] = {}
         self.draining = False
+        self.has_successor = False  # which runs the turns that are stored here while draining
         self.late_results = LateResults(env, ledger)
         self.claiming = PeriodicTask(self._claim, env.tuning.poll_s)
         self.heartbeat = PeriodicTask(self._renew, env.tuning.lease_s / 4)
         self.rereading = PeriodicTask(self._reread, env.tuning.lease_s)
+
+    @property
+    def refuses_turns(self) -> bool:
+        return self.draining and not self.has_successor
 
     @property
     def _room(self) -> int:

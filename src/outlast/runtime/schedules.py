@@ -80,7 +80,7 @@ class Schedules:
         for permission in schedule.caller.permissions:
             caller.require(permission, "run a schedule whose turns have that permission")
         self._require_format()
-        if self._scheduler.draining:
+        if self._scheduler.refuses_turns:
             raise shutting_down()
         return await self.in_flight.shielded(self._run(schedule, caller, idempotency_key))
 

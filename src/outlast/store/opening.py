@@ -10,8 +10,11 @@ from outlast.store.contract import Store, StoreError
 CHOICES = "Give the path of a SQLite file, or a URL like postgresql://USER@HOST/DATABASE."
 
 
-def open_store(database: str | os.PathLike[str]) -> Store:
-    """The store for a SQLite path or a PostgreSQL URL. Nothing is touched until its `open()`."""
+def open_store(database: str | os.PathLike[str], *, shared: bool = False) -> Store:
+    """The store for a SQLite path or a PostgreSQL URL. Nothing is touched until its `open()`.
+
+    Processes that all say `shared` can have one SQLite file open together.
+    """
     if url := postgres_url(database):
         from outlast.store.postgres.store import PostgresStore
 
@@ -19,7 +22,7 @@ def open_store(database: str | os.PathLike[str]) -> Store:
 
     from outlast.store.sqlite.store import SqliteStore
 
-    return SqliteStore(sqlite_path(database))
+    return SqliteStore(sqlite_path(database), shared=shared)
 
 
 def postgres_url(database: str | os.PathLike[str]) -> str | None:

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,10 +14,12 @@ _held: set["Ownership"] = set()
 
 
 class Ownership:
-    """An exclusive lock on a file beside the database. The kernel drops it if the process dies.
+    """A lock on a file beside the database. The kernel drops it if the process dies.
 
     The database itself cannot carry the lock: closing any descriptor of it would drop SQLite's own.
     """
+
+    _kind = fcntl.LOCK_EX
 
     def __init__(self, path: Path) -> None:
         if path.is_dir():
@@ -26,9 +29,11 @@ class Ownership:
                 f"The folder {path.parent} does not exist. Create it, or choose another database."
             )
         self._descriptor = os.open(f"{path}.lock", os.O_RDWR | os.O_CREAT, PRIVATE)
+        self.is_first = True  # no other process had the database open, or opens it until `admit`
+        self.clock_offset_ns = wall_clock_offset_ns()
         _held.add(self)
         try:
-            fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(self._descriptor, self._kind | fcntl.LOCK_NB)
         except BlockingIOError:
             self._forget()
             raise StoreInUse(
@@ -39,6 +44,12 @@ class Ownership:
             self._forget()
             raise
 
+    def admit(self) -> None:
+        """The database is ready for others, if any are allowed."""
+
+    def is_sole(self) -> bool:
+        return True
+
     def release(self) -> None:
         if self in _held:
             # Closing is not enough while a child, between fork and exec, shares the descriptor.
@@ -48,6 +59,59 @@ class Ownership:
     def _forget(self) -> None:
         _held.discard(self)
         os.close(self._descriptor)
+
+
+class SharedOwnership(Ownership):
+    """For a deployment's hosts, which overlap in a redeploy. Together they keep all others out.
+
+    A second lock tells each whether it is alone. That one is a record lock, because a `flock` is
+    lost in a failed try to make it exclusive.
+    """
+
+    _kind = fcntl.LOCK_SH
+    _hosts: int | None = None
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(path)
+        try:
+            self._hosts = hosts = os.open(f"{path}.hosts", os.O_RDWR | os.O_CREAT, PRIVATE)
+            self.is_first = self._exclude_others()
+            # Leases need one clock, and the wall clock may have stepped since the first host began.
+            if self.is_first:
+                os.pwrite(hosts, self.clock_offset_ns.to_bytes(8, signed=True), 0)
+            else:
+                fcntl.lockf(hosts, fcntl.LOCK_SH)
+                if stored := os.pread(hosts, 8, 0):
+                    self.clock_offset_ns = int.from_bytes(stored, signed=True)
+        except OSError:
+            self.release()
+            raise
+
+    def admit(self) -> None:
+        assert self._hosts is not None
+        fcntl.lockf(self._hosts, fcntl.LOCK_SH)
+
+    def is_sole(self) -> bool:
+        if is_sole := self._exclude_others():
+            self.admit()
+        return is_sole
+
+    def _exclude_others(self) -> bool:
+        assert self._hosts is not None
+        try:
+            fcntl.lockf(self._hosts, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def _forget(self) -> None:
+        if self._hosts is not None:
+            os.close(self._hosts)
+        super()._forget()
+
+
+def wall_clock_offset_ns() -> int:
+    return time.time_ns() - time.monotonic_ns()
 
 
 def _disown_in_child() -> None:

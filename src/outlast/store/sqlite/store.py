@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from outlast.store import migrations
-from outlast.store.contract import Notice, StoreError, StoreUnavailable
+from outlast.store.contract import Notice, StoreError, StoreInUse, StoreUnavailable
 from outlast.store.sqlite import files
 from outlast.store.sqlite.database import Database, SqliteQueries
 
@@ -35,14 +35,18 @@ PASSING = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_NOMEM, sqli
 
 
 class SqliteStore(SqliteQueries):
-    sole = True
-
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, shared: bool = False) -> None:
         self.path = Path(os.path.realpath(path))
+        self._shared = shared
         self._session: _Session | None = None
 
+    @property
+    def sole(self) -> bool:
+        ownership = self._session and self._session.ownership
+        return ownership.is_sole() if ownership else not self._shared
+
     async def open(self, on_notice: Callable[[Notice], None] | None = None) -> None:
-        await self._open(_Session.open)
+        await self._open(lambda session: session.open(shared=self._shared))
 
     async def open_to_read(self) -> None:
         await self._open(_Session.open_to_read)
@@ -93,6 +97,7 @@ class _Session:
 
     writer: Database
     reader: Database
+    ownership: files.Ownership | None = None
 
     def __init__(self, path: Path) -> None:
         self.writer_thread = ThreadPoolExecutor(1, "outlast-sqlite-writer")
@@ -100,10 +105,13 @@ class _Session:
         self._path = path
         self._resources = ExitStack()
 
-    def open(self) -> None:
-        self.writer = self._resources.enter_context(owned(self._path))
-        self.writer.drop_statistics()
-        self.writer.free_leases()
+    def open(self, *, shared: bool) -> None:
+        self.ownership = (files.SharedOwnership if shared else files.Ownership)(self._path)
+        self.writer = self._resources.enter_context(_writing(self._path, self.ownership))
+        if self.ownership.is_first:
+            self.writer.drop_statistics()
+            self.writer.free_leases()
+        self.ownership.admit()
         # Opened last, so closed first: the final checkpoint is then the writer's too.
         self.reader = self._resources.enter_context(
             _connected(self._path, "ro", self.writer.now_ms)
@@ -128,16 +136,23 @@ class _Session:
 @contextmanager
 def owned(path: Path) -> Iterator[Database]:
     """The one connection that may write to the file, which is locked, synced and migrated."""
-    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
-        raise StoreError(
-            f"This Python has SQLite {sqlite3.sqlite_version}, and Outlast needs 3.35 or later. "
-            "Use a newer build of Python, or PostgreSQL."
-        )
-    ownership = files.Ownership(path)
+    with _writing(path, files.Ownership(path)) as database:
+        yield database
+
+
+@contextmanager
+def _writing(path: Path, ownership: files.Ownership) -> Iterator[Database]:
     try:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise StoreError(
+                f"This Python has SQLite {sqlite3.sqlite_version}, and Outlast needs 3.35 or "
+                "later. Use a newer build of Python, or PostgreSQL."
+            )
         files.create_and_sync(path)
-        with _connected(path, "rw", _steady_clock()) as database:
+        with _connected(path, "rw", _steady_clock(ownership)) as database:
             scripts = database.pending_migrations(str(path))
+            if scripts and not ownership.is_first:
+                raise StoreInUse(f"{path} must be migrated, and another host uses it. Stop that.")
             files.make_private(path)
             database.connection.executescript(WRITER_SETTINGS)
             if database.query("PRAGMA journal_mode = WAL")[0][0] != "wal":
@@ -148,9 +163,9 @@ def owned(path: Path) -> Iterator[Database]:
         ownership.release()
 
 
-def _steady_clock() -> Callable[[], int]:
+def _steady_clock(ownership: files.Ownership | None = None) -> Callable[[], int]:
     """Starts at the wall clock's time, and then ignores its steps, which would end live leases."""
-    offset_ns = time.time_ns() - time.monotonic_ns()
+    offset_ns = ownership.clock_offset_ns if ownership else files.wall_clock_offset_ns()
     return lambda: (offset_ns + time.monotonic_ns()) // 1_000_000
 
 
