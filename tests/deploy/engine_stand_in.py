@@ -70,6 +70,8 @@ def act(folder, images, containers, words):
             print(template.replace("{{.State.Status}}", status).replace("{{.RestartCount}}", "0"))
         case ["rmi", name]:
             del images[name]
+        case ["info", "--format", "{{json .}}"] if (folder / "info.json").exists():
+            print((folder / "info.json").read_text())
         case ["ps", *_]:
             print("someone-elses", *containers, sep="\n")
         case ["run", "--detach", *_]:

@@ -1,5 +1,6 @@
 """The command lines for docker and podman, against a stand-in that records them."""
 
+import json
 import os
 
 import pytest
@@ -74,3 +75,31 @@ def test_addresses_on_loopback_are_noticed():
     }
     settings = Settings("127.0.0.1", 1, "postgresql://me@[::1]/db", values)
     assert container.on_loopback(settings) == ["A", "B", "the database's URL"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "report", "options"),
+    [
+        ("docker", {"SecurityOptions": ["name=seccomp,profile=builtin"]}, ["--user=1001:1002"]),
+        ("docker", {"SecurityOptions": ["name=rootless", "name=cgroupns"]}, ["--user=0:0"]),
+        ("docker", {"SecurityOptions": ["name=userns"]}, ["--user=1001:1002", "--userns=host"]),
+        ("podman", {"host": {"security": {"rootless": False}}}, ["--user=1001:1002"]),
+        *(
+            (
+                name,
+                {"host": {"security": {"rootless": True}}},
+                ["--user=1001:1002", "--userns=keep-id"],
+            )
+            for name in ("podman", "docker")
+        ),
+    ],
+)
+def test_a_container_runs_as_whoever_stands_for_the_deployer_in_it(
+    tmp_path, monkeypatch, engine, report, options
+):
+    engine_stand_in.install(tmp_path, engine)
+    (tmp_path / "info.json").write_text(json.dumps(report))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setattr(os, "geteuid", lambda: 1001)
+    monkeypatch.setattr(os, "getegid", lambda: 1002)
+    assert engines.user_options(engine) == options

@@ -14,6 +14,7 @@ from outlast.deploy.processes import ask, run_task
 
 ENGINES: tuple[Engine, ...] = get_args(Engine)
 _ABSENT = re.compile(r"no such (image|object)|image not known", re.IGNORECASE)
+_ROOTLESS_PODMAN = re.compile(r'"rootless":\s*true')
 
 
 def choose(wanted: Engine | None) -> Engine:
@@ -30,6 +31,25 @@ def choose(wanted: Engine | None) -> Engine:
         f"No container engine works here: {'; '.join(problems)}. "
         'Install or start one, or set mode = "code" in outlast.toml.'
     )
+
+
+def user_options(engine: Engine) -> list[str]:
+    """Make a container's files the deployer's own, to back up and to purge.
+
+    Root hands the folders over to the image's user instead.
+    """
+    if os.geteuid() == 0:
+        return []
+    own = f"--user={os.geteuid()}:{os.getegid()}"
+    # The whole report, since `docker` may be podman's stand-in for it, with podman's fields.
+    report = ask([engine, "info", "--format", "{{json .}}"]).stdout
+    if _ROOTLESS_PODMAN.search(report):
+        return [own, "--userns=keep-id"]
+    if '"name=rootless"' in report:
+        return ["--user=0:0"]  # its root is the deployer, and any other id is a stranger's
+    if '"name=userns"' in report:
+        return [own, "--userns=host"]  # or the daemon would shift the id
+    return [own]
 
 
 def stem(env: Environment) -> str:
