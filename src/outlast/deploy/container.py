@@ -126,10 +126,7 @@ class EngineTarget(_Containers):
         options += self._mounts(settings, role, own_network=not shared)
         if shared:
             options.append("--network=host")
-        if os.geteuid() != 0:  # the data stays the deployer's, to back up and to purge
-            options.append(f"--user={os.geteuid()}:{os.getegid()}")
-            options += ["--userns=keep-id"] if self._engine == "podman" else []
-        return options
+        return options + engines.user_options(self._engine)
 
     def _inspect(self, template: str) -> str:
         command = [self._engine, "inspect", "--type", "container", "--format", template, self._name]

@@ -1,5 +1,6 @@
 """`outlast deploy`, from its options to a release that serves."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -43,8 +44,9 @@ def deploy(
     progress: Progress,
     *,
     force: bool = False,
+    vet: Callable[[Launch], None] = lambda launch: None,
 ) -> None:
-    """The caller holds the lock."""
+    """The caller holds the lock. `vet` gets the built release, and may raise to keep it out."""
     state, cluster = env.state, _cluster(env, where)
     _warn(env, manifest, cluster, progress)
     if cluster:  # before it is recorded, so that a cluster out of reach never holds up `down`
@@ -58,6 +60,7 @@ def deploy(
         if rollout.is_serving(env, launch):
             progress("Nothing has changed")
         else:
+            vet(launch)
             rollout.activate(env, launch, progress, replay=not force)
     finally:
         if not state.switching:

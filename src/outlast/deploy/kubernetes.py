@@ -81,6 +81,14 @@ class KubernetesTarget:
         self._ask("delete", _KINDS, self._ours)
         wait_until(lambda: not self.running(), 2 * DRAIN_S, poll_s=1)
 
+    def scale_to_zero(self) -> None:
+        """The other objects stay, and the next `start` brings the pods back."""
+        if self._get("deployment", self._ours):
+            self._ask("scale", "deployment", self._ours, "--replicas=0")
+        wait_until(lambda: not self._get("pod", self._ours), 2 * DRAIN_S, poll_s=1)
+        if left := self._get("pod", self._ours):
+            raise DeployFailed(f"{len(left)} pods are still there. Repeat this command.")
+
     def is_ready(self, launch: Launch) -> bool:
         assert launch.cluster
         ready = [

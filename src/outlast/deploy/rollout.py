@@ -44,7 +44,7 @@ def all_targets(env: Environment) -> list[Target]:
 
 def is_serving(env: Environment, launch: Launch) -> bool:
     state = env.state
-    is_settled = state.live == launch and not (state.switching or state.moved)
+    is_settled = state.live == launch and not (state.switching or state.moved or state.stopped)
     return is_settled and target_of(env, launch).is_ready(launch)
 
 
@@ -60,7 +60,7 @@ def activate(
     progress(f"Checking release {launch.release}")
     _check(env, launch, replay)
 
-    state.switching = True
+    state.switching, state.stopped = True, False
     state.switching_forward = bool(old and old.release != launch.release and not is_rollback)
     env.save()
     try:
@@ -71,9 +71,8 @@ def activate(
         raise
     except DeployError as error:
         raise DeployFailed(f"{error}\n{_restore(env, progress)}") from None
-    if old and old.release != launch.release:
-        state.previous, state.rolled_back = None if is_rollback else old.release, is_rollback
-    state.live, state.switching = launch, False
+    state.make_live(launch, is_rollback=is_rollback)
+    state.switching = False
     env.save()
 
 

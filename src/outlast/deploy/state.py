@@ -1,5 +1,6 @@
 """What an environment has on record. Each resource is written here before it is created."""
 
+import time
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -76,6 +77,19 @@ class State(Struct, kw_only=True):
     moved: bool = False  # the project has, since its host was started
     previous: Id | None = None
     rolled_back: bool = False
+    rolled_back_from: Id | None = None  # until it is made live again; `down` keeps it
+    live_since: int | None = None  # None in the records of earlier versions
+    stopped: bool = False  # by `stop`, and nothing has been started since
+
+    def make_live(self, launch: Launch, *, is_rollback: bool) -> None:
+        old = self.live.release if self.live else None
+        if old != launch.release:
+            self.live_since = int(time.time())
+            if old:
+                self.previous, self.rolled_back = None if is_rollback else old, is_rollback
+            if is_rollback or self.rolled_back_from == launch.release:
+                self.rolled_back_from = old if is_rollback else None
+        self.live = launch
 
     def __repr__(self) -> str:
         return f"State({self.id})"

@@ -48,7 +48,7 @@ def tear_down(env: Environment, progress: Progress, *, purge: bool) -> str:
     _all_or_fail(partial(processes.end_tasks, env), *(target.stop for target in targets))
     _fail_for([f"{left} still exists" for target in targets for left in target.running()])
     state.live = state.previous = state.cluster = None
-    state.switching = state.rolled_back = state.provisioned = False
+    state.switching = state.rolled_back = state.stopped = state.provisioned = False
     state.settings = replace(state.settings, variables={})
     env.save()
 
