@@ -153,6 +153,19 @@ class Reader:
         failure = ev.Failure(error.code, error.message)
         return ev.ModelFailed(now, failure, error.transient, wait_ms, self._usage)
 
+    def tools_at_fault(self) -> list[str]:
+        """Those whose calls were cut off, or else all that the model had begun to call.
+
+        A name that was not offered is the model's own text, and is given as "unknown".
+        """
+        offered = {spec.name for spec in self._request.tools}
+        calls = [(c.name, mend("".join(c.fragments))) for c in self._calls.values()]
+        cut = [
+            name for name, got in calls if isinstance(self._whole_arguments(name, got), Unreadable)
+        ]
+        names = cut or [name for name, _ in calls]
+        return list(dict.fromkeys(name if name in offered else "unknown" for name in names))
+
     def _check_finished(self) -> FinishReason:
         if self._finish is None:
             message = "The provider's stream ended before the answer did."

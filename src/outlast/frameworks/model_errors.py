@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pydantic import SecretStr
 
 from outlast.core.parts import ModelError
-from outlast.models import errors
+from outlast.models import errors, http_status
 
 _CONNECTION_FAULTS = {"APIConnectionError", "TransportError", "ConnectionError", "TimeoutError"}
 _CLIENTS = ("client", "_client", "root_client")
@@ -22,6 +22,7 @@ def from_provider(error: BaseException, model: object) -> ModelError | None:
     status, body = getattr(error, "status_code", None), getattr(error, "body", None)
     kinds = {kind.__name__ for kind in type(error).__mro__}
     if isinstance(status, int):
+        http_status.note(status)
         headers = getattr(getattr(error, "response", error), "headers", None) or {}
         said = json.dumps(body, default=str).encode()
         return without_keys(errors.from_response(status, headers, said), model)

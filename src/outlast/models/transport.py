@@ -10,6 +10,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 
 from outlast.core.parts import ModelError
+from outlast.models import http_status
 from outlast.models.errors import from_response
 from outlast.models.reading import Reader
 from outlast.models.sse import ErrorData, EventParser
@@ -48,6 +49,7 @@ class Transport:
         """Gives `reader` the response's events, and yields after each read from the socket."""
         try:
             async with await self._send(url, headers, body) as response:
+                http_status.note(response.status)
                 _distrust_keep_alive(response)
                 if response.status != 200:
                     raise from_response(response.status, response.headers, await _start(response))

@@ -15,10 +15,11 @@ from outlast.core.messages import ModelRequest
 from outlast.core.parts import ModelError, Usage
 from outlast.core.policy import Limits
 from outlast.core.reader import Reader
-from outlast.core.state import Turn
-from outlast.models import Model
+from outlast.core.state import CALL_INTERRUPTED, Turn
+from outlast.models import Model, http_status
 from outlast.runtime.describe import confide, redact
 from outlast.runtime.environment import Environment
+from outlast.runtime.observer import ModelFault
 
 log = logging.getLogger("outlast.runtime")
 
@@ -42,10 +43,24 @@ async def call_model(
     limits: Limits,
     end: Ending = Reader.end,
 ) -> None:
-    reader = Reader(journal.turn, request, limits)
+    turn, statuses = journal.turn, http_status.watch()
+    reader, steps = Reader(turn, request, limits), len(turn.steps)
+
+    def report(code: str) -> None:
+        fault = ModelFault(
+            model=model.name,
+            code=code,
+            step=None if isinstance(journal, _Unseen) else steps + 1,
+            tools=reader.tools_at_fault(),
+            http_status=statuses[-1] if statuses else None,
+        )
+        env.observer.model_faulted(turn, fault)
+
     try:
         await _stream(env, journal, model, request, reader, limits)
         journal.append(end(reader, env.now()))
+        if len(turn.steps) > steps and turn.steps[-1].cut:
+            report(CALL_INTERRUPTED)
         return
     except ModelError as error:
         failure = error
@@ -60,6 +75,7 @@ async def call_model(
         message = f"The model raised {type(error).__name__}."
         failure = ModelError("model_error", message, transient=dropped)
     journal.append([reader.failed(failure, env.now())])
+    report(failure.code)
 
 
 async def call_unseen(

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 from outlast.core.events import DELTAS, CallsOpened, Event, ToolFinished, ToolStarted
 from outlast.core.parts import Usage
@@ -20,6 +21,17 @@ def is_routine(turn: Turn, event: Event) -> bool:
     return isinstance(event, _ROUTINE)
 
 
+@dataclass(frozen=True, kw_only=True)
+class ModelFault:
+    """A model call that failed, or whose tool calls were cut off. It holds no message's text."""
+
+    model: str
+    code: str
+    step: int | None  # from 1. None for a call that leaves no event of its own, such as a summary
+    tools: Sequence[str]
+    http_status: int | None
+
+
 class Observer:
     """Does nothing. A subclass must be quick, and must neither raise nor change the turn."""
 
@@ -31,6 +43,9 @@ class Observer:
 
     def first_part(self, model: str, waited_s: float) -> None:
         """A model call has begun to answer."""
+
+    def model_faulted(self, turn: Turn, fault: ModelFault) -> None:
+        """Comes before the event that records it is committed."""
 
     def scheduled(self, name: str, outcome: Outcome, due_at: int, turn_id: str | None) -> None:
         """A schedule's time has come. The turn is the new one, or any that is in its way."""
@@ -67,6 +82,10 @@ class Observers(Observer):
     def first_part(self, model: str, waited_s: float) -> None:
         for each in self._all:
             each.first_part(model, waited_s)
+
+    def model_faulted(self, turn: Turn, fault: ModelFault) -> None:
+        for each in self._all:
+            each.model_faulted(turn, fault)
 
     def scheduled(self, name: str, outcome: Outcome, due_at: int, turn_id: str | None) -> None:
         for each in self._all:

@@ -5,14 +5,15 @@ import json
 import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
-from outlast.core.events import Began, Ended, Event, ModelFailed, Retried, Signalled, WaitBegan
+from outlast.core import events as ev
 from outlast.core.schedules import Outcome
 from outlast.core.state import Turn
 from outlast.runtime.describe import redact
-from outlast.runtime.observer import Observer
+from outlast.runtime.observer import ModelFault, Observer
 from outlast.server.keyring import SECRET_PREFIX
 from outlast.server.recoveries import Cause, cause_of
 from outlast.server.settings import Settings
@@ -21,6 +22,7 @@ from outlast.server.wait_facts import ended_wait, kind_of
 
 log = logging.getLogger("outlast.turns")
 
+_MOST_TOOLS = 10
 _OUR_SECRETS = re.compile(rf"(\b{SECRET_PREFIX}|\b{TOKEN_PREFIX}|\bwhsec_|[?&]tkn=)[^\s&\"']+")
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _NOT_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
@@ -38,10 +40,26 @@ _INTERRUPTIONS: dict[Cause, str] = {
 
 
 class TurnLog(Observer):
-    def working(self, turn: Turn) -> contextlib.AbstractContextManager[object]:
+    def __init__(self) -> None:
+        # By turn. A fault is told with its event, so that the log keeps the turn's order.
+        self._untold: dict[str, list[ModelFault]] = {}
+        self._latest: dict[str, ModelFault] = {}
+
+    @contextlib.contextmanager
+    def working(self, turn: Turn) -> Iterator[None]:
         if turn.worker:
             _tell(turn, _INTERRUPTIONS["crash"], cause="crash")
-        return contextlib.nullcontext()
+        try:
+            yield
+        finally:
+            self._untold.pop(turn.id, None)
+            self._latest.pop(turn.id, None)
+
+    def model_faulted(self, turn: Turn, fault: ModelFault) -> None:
+        if fault.step is None:
+            _tell(turn, _INTERRUPTIONS["model_fault"], **_facts(fault))
+        else:
+            self._untold.setdefault(turn.id, []).append(fault)
 
     def scheduled(self, name: str, outcome: Outcome, due_at: int, turn_id: str | None) -> None:
         due = datetime.fromtimestamp(due_at / 1000, UTC).isoformat(timespec="milliseconds")
@@ -53,14 +71,24 @@ class TurnLog(Observer):
         else:
             log.warning("The schedule skipped a time: its budget allows no turn.", extra=facts)
 
-    def committed(self, turn: Turn, events: Sequence[Event]) -> None:
+    def committed(self, turn: Turn, events: Sequence[ev.Event]) -> None:
         created = turn.created
         for event in events if created.agent else ():
-            if cause := cause_of(event):
-                code = event.failure.code if isinstance(event, ModelFailed) else None
-                by = event.by if isinstance(event, Retried) else None
-                _tell(turn, _INTERRUPTIONS[cause], cause=cause, code=code, by=by)
-            elif isinstance(event, Began):
+            cause = cause_of(event)
+            if cause == "cut_tool_call" or isinstance(event, ev.ModelFailed):
+                message = _INTERRUPTIONS[cause or "model_fault"]
+                _tell(turn, message, cause=cause, **self._next_fault(turn))
+            elif isinstance(event, ev.ToolBackingOff):
+                tool = turn.calls[event.call_id].request.name
+                _tell(
+                    turn, _INTERRUPTIONS["tool_retry"], cause=cause, tool=tool, call=event.call_id
+                )
+            elif cause:
+                by = event.by if isinstance(event, ev.Retried) else None
+                _tell(turn, _INTERRUPTIONS[cause], cause=cause, by=by)
+            elif isinstance(event, ev.Warned):
+                _tell(turn, "The turn goes on with a warning.", code=event.code)
+            elif isinstance(event, ev.Began):
                 _tell(
                     turn,
                     "The turn started.",
@@ -68,7 +96,7 @@ class TurnLog(Observer):
                     by=created.by,
                     parent=created.origin and created.origin.turn_id,
                 )
-            elif isinstance(event, WaitBegan):
+            elif isinstance(event, ev.WaitBegan):
                 wait = event.wait
                 _tell(
                     turn,
@@ -79,21 +107,47 @@ class TurnLog(Observer):
                     until=wait.until,
                     child=wait.child and wait.child.turn_id,
                 )
-            elif isinstance(event, Signalled):
+            elif isinstance(event, ev.Signalled):
                 _tell(turn, "The turn got a signal.", signal=event.name, by=event.by)
             elif ended := ended_wait(turn, event):
                 call_id, kind, ending = ended
                 _tell(turn, "A wait ended.", call=call_id, kind=kind, ending=ending)
-            elif isinstance(event, Ended):
-                _tell(
-                    turn,
-                    "The turn failed." if event.failure else "The turn ended.",
-                    logging.WARNING if event.failure else logging.INFO,
-                    status=event.status,
-                    code=event.failure.code if event.failure else event.reason,
-                    by=event.by,
-                    active_ms=turn.active_ms,
-                )
+            elif isinstance(event, ev.Ended):
+                self._ended(turn, event)
+
+    def _next_fault(self, turn: Turn) -> dict[str, Any]:
+        if not (untold := self._untold.get(turn.id)):
+            return {}  # its worker has lost the turn since
+        self._latest[turn.id] = untold.pop(0)
+        return _facts(self._latest[turn.id])
+
+    def _ended(self, turn: Turn, ending: ev.Ended) -> None:
+        facts: dict[str, Any] = {"status": ending.status, "code": ending.reason, "by": ending.by}
+        facts["active_ms"] = turn.active_ms
+        if not ending.failure:
+            _tell(turn, "The turn ended.", **facts)
+            return
+        facts["code"] = ending.failure.code
+        if (fault := self._latest.get(turn.id)) and fault.code == ending.failure.code:
+            facts |= _facts(fault)
+        else:
+            facts["step"] = len(turn.steps) or None
+            facts["tool"] = _listed(call.request.name for call in turn.unknown_calls)
+        _tell(turn, "The turn failed.", logging.WARNING, **facts)
+
+
+def _facts(fault: ModelFault) -> dict[str, Any]:
+    return {
+        "code": fault.code,
+        "model": fault.model,
+        "step": fault.step,
+        "tool": _listed(fault.tools),
+        "http_status": fault.http_status,
+    }
+
+
+def _listed(tools: Iterable[str]) -> str | None:
+    return ",".join(list(dict.fromkeys(tools))[:_MOST_TOOLS]) or None
 
 
 def _tell(turn: Turn, message: str, level: int = logging.INFO, **facts: object) -> None:
