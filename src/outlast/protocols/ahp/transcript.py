@@ -53,7 +53,8 @@ class Transcript:
         self.questions = Questions()
         self._view = View(self._grow, self._show)
         self._actions: list[Json] = []
-        self._started_at = 0
+        self._duration_ms = 0  # of the latest turn, up to its latest ending
+        self._active_since = 0
         self._cards = Cards()
         self._growing: Part | None = None  # while its part is the last one
         self._part_id = ""
@@ -122,7 +123,7 @@ class Transcript:
             case ch.AttemptEnded(ending):
                 self._end(turn, ending)
             case ch.Reopened(revised):
-                self.active_id = self.latest_id
+                self.active_id, self._active_since = self.latest_id, turn.updated_at
                 self._act("chat/turnResume")
                 for card in revised:
                     self._add(cards.finish(card))
@@ -153,7 +154,7 @@ class Transcript:
         if self.active_id:  # the new message came instead of an answer
             self._close("chat/turnCancelled", at)
         self.latest_id = self.active_id = name
-        self._started_at, self._cards = at, Cards()
+        self._duration_ms, self._active_since, self._cards = 0, at, Cards()
         self.names.add(name)
         self._act("chat/turnStarted", startedAt=timestamp(at), message=message, **fields)
 
@@ -182,7 +183,10 @@ class Transcript:
         self._add(self._cards.give_up())
         self._add(self.questions.close_all())
         self.active_id = None
-        self._act(kind, duration=max(0, at - self._started_at), **fields)
+        # Not the time that it lay failed. Clients work `modifiedAt` out as the start plus this, so
+        # that falls behind the clock, but never goes back.
+        self._duration_ms += max(0, at - self._active_since)
+        self._act(kind, duration=self._duration_ms, **fields)
 
     def _notice(self, text: str) -> None:
         self._act("chat/responsePart", part={"kind": "systemNotification", "content": text})
