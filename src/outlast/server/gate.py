@@ -15,6 +15,7 @@ from outlast.agent.user_code import call_user_code
 from outlast.core import signals
 from outlast.core.callers import OPERATOR, Caller
 from outlast.server.denials import Denied, Reply
+from outlast.server.foundry import keyless_caller
 from outlast.server.keyring import NO_KEYS, Keyring
 from outlast.server.limits import RateLimit, limit_body
 from outlast.server.origins import check_local, check_origin
@@ -115,7 +116,7 @@ class Gate:
             raise _unauthorized("The request's credentials are missing or were not accepted.")
         if self._keyring.keyless:
             self._check_keyless(connection)
-            return _Entrant(OPERATOR, NO_KEYS, NO_KEYS)
+            return _Entrant(keyless_caller(connection), NO_KEYS, NO_KEYS)
         if secret:
             raise _unauthorized("The API key is unknown or has been revoked.")
         raise _unauthorized("This host needs an API key, as `Authorization: Bearer KEY`.")

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import msgspec
 from msgspec.structs import replace
 
 from outlast.core import ids
@@ -33,6 +34,7 @@ async def create_turn(exchange: Exchange) -> tuple[str, CreateResponse]:
     typed = tools.with_tool_types(inputs.with_item_types(said, "input", exchange.allowance))
     body = checked(typed, CreateResponse)
     _check_combinations(body)
+    body = _with_referenced_agent(exchange, body)
     named = named_by(exchange, body)
     await exchange.give_way()
     names = [named.name] if named else []
@@ -66,6 +68,14 @@ async def create_turn(exchange: Exchange) -> tuple[str, CreateResponse]:
     if not (place.continues or place.aside) and (call_id := inputs.passed_request(items)):
         await _withdraw(exchange, call_id)
     return accepted.turn_id, body
+
+
+def _with_referenced_agent(exchange: Exchange, body: CreateResponse) -> CreateResponse:
+    """A `model` that names an agent wins, since Foundry gives a whole host one name."""
+    if body.agent_reference is None:
+        return body
+    agents, name = exchange.runtime.env.agents_for(exchange.caller), body.agent_reference.name
+    return replace(body, model=name) if name in agents and body.model not in agents else body
 
 
 def _count(body: CreateResponse) -> int:
@@ -108,6 +118,7 @@ def _check_combinations(body: CreateResponse) -> None:
 def _options(body: CreateResponse, place: Placement) -> Options:
     declared = tools.declared(body)
     noted = {name: getattr(body, name) for name in _REMEMBERED} | {
+        "agent_reference": msgspec.to_builtins(body.agent_reference),
         "namespaced": declared.namespaced,
         "unavailable_tools": declared.unavailable,
         SAID: place.said,

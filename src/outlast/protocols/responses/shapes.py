@@ -211,8 +211,16 @@ class ConversationRef(Strict):
 # Requests
 
 
+class AgentReference(Struct, tag="agent_reference", omit_defaults=True):
+    """Foundry's name for the deployed agent, which need not be the name of an agent here."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=512)]
+    version: Label | None = None
+
+
 class CreateResponse(Strict, kw_only=True):
     model: Annotated[str | None, Meta(description="The agent's name.")] = None
+    agent_reference: AgentReference | None = None
     input: str | list[InputItem]
     instructions: str | None = None
     conversation: Id | ConversationRef | None = None
@@ -241,6 +249,7 @@ class CreateResponse(Strict, kw_only=True):
     top_logprobs: Literal[0] = 0
     # Hints that change nothing in the answer.
     include: list[Include] = []
+    agent_session_id: Label | None = None
     service_tier: Label | None = None
     stream_options: Json | None = None
     client_metadata: Json | None = None

@@ -12,7 +12,7 @@ from outlast.protocols.view.waits import parent_json
 PROTOCOL = "responses"  # the key of what a turn's options remember for this API
 
 # SDKs know only a few codes and reasons, so the nearest stands in and `outlast` has the exact one.
-_OWN_CODES = (CALL_INTERRUPTED, OUTCOME_UNKNOWN, "crash_loop")
+_OWN_CODES = (CALL_INTERRUPTED, OUTCOME_UNKNOWN, "crash_loop", "restored_from_backup")
 _NEAREST_CODES = {"rate_limit_exceeded": "rate_limit_exceeded", CONTEXT_OVERFLOW: "invalid_prompt"}
 _NEAREST_REASONS = {"max_steps": "max_messages", "token_budget": "max_output_tokens"}
 
@@ -97,7 +97,9 @@ def _request_json(created: Created) -> Json:
     remembered = options.protocol.get(PROTOCOL, {})
     choice = settings.tool_choice or "auto"
     verbosity = {"verbosity": settings.verbosity} if settings.verbosity else {}
+    reference = remembered.get("agent_reference")
     return {
+        **({"agent_reference": reference} if reference else {}),
         "previous_response_id": remembered.get("previous_response_id"),
         "background": remembered.get("background", False),
         "store": options.store,
