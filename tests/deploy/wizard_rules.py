@@ -14,5 +14,6 @@ def wizard_rules(*, name="", template="chat", model="local:", mode="code", remov
         r"Model provider": Choose(f"^{re.escape(provider)}:"),
         r"Model name": model_name,
         r"Deploy mode": Choose(f"^{re.escape(mode)}:"),
+        r"Make it live again\?": Keys("n"),
         r"Remove all of this\?": Keys("y" if remove else "n"),
     }

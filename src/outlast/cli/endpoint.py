@@ -57,6 +57,11 @@ def _deployment(name: str | None) -> Endpoint | None:
         return None
     if not (live := env.state.live):
         fail(f"'{env.name}' is not deployed. Run `{env.command('deploy')}`.")
+    if env.state.stopped:
+        fail(
+            f"'{env.name}' is stopped. Run `{env.command('start')}`, or add --local to talk to "
+            "`outlast run`."
+        )
     found = Endpoint(live.settings.url, env.state.api_key)
     if not live.cluster:
         return found

@@ -1,4 +1,4 @@
-"""The commands that change a deployment: provision, deploy, rollback and down."""
+"""The commands that change a deployment: provision, deploy, rollback, stop, start and down."""
 
 import json
 import time
@@ -16,6 +16,7 @@ from outlast.cli.prompts import NoPrompt, confirm, may_ask
 from outlast.deploy import manifest
 from outlast.deploy.environment import DEFAULT, Environment
 from outlast.deploy.errors import DeployError, DeployFailed
+from outlast.deploy.state import Launch
 
 
 class Target(StrEnum):
@@ -117,13 +118,22 @@ def deploy(
     force: Annotated[
         bool, typer.Option("--force", help="Do not check unfinished workflows against the code.")
     ] = False,
+    trial_message: Annotated[
+        str | None,
+        typer.Option(
+            "--trial",
+            metavar="MESSAGE",
+            help="Try a turn with this first; no tool runs. Replaces deploy.trial.",
+        ),
+    ] = None,
+    no_trial: Annotated[bool, typer.Option("--no-trial", help="Leave out deploy.trial.")] = False,
     no_prompt: NoPrompt = False,
 ) -> None:
     """Build a release of the project and switch to it. One that is not ready is rolled back.
 
     An environment that was never provisioned is provisioned first.
     """
-    from outlast.deploy import deploying, provision, rollout
+    from outlast.deploy import deploying, provision, rollout, trial
 
     where = deploying.Destination(
         kubernetes=None if target is None else target is Target.KUBERNETES,
@@ -135,6 +145,10 @@ def deploy(
     )
     if restart and (dry_run or where != deploying.Destination()):
         fail("--restart keeps the release where and as it is, so it takes no Kubernetes option.")
+    if trial_message is not None and (no_trial or restart or not trial_message.strip()):
+        fail(
+            '--trial takes a message, as in --trial "Hello", and neither --no-trial nor --restart.'
+        )
     began = time.monotonic()
     with environment(env_name) as env, rollout.changing(env):
         if restart:
@@ -150,18 +164,50 @@ def deploy(
                 write("\n")
                 say("The Secret's values are hidden. Nothing was built or applied.")
                 return
+
+            def vet(launch: Launch) -> None:
+                _warn_if_rolled_back(env, launch, may_ask(no_prompt or force))
+                if not no_trial and (messages := trial_message or project.deploy.trial):
+                    trial.run(env, launch, messages, say)
+
             provision.ensure(env, project, say)
-            deploying.deploy(env, project, where, say, force=force)
+            deploying.deploy(env, project, where, say, force=force, vet=vet)
         _announce(env, began)
 
 
 def rollback(env_name: Env = DEFAULT, no_prompt: NoPrompt = False) -> None:
-    """Go back to the release before this one. The database stays as it is."""
-    from outlast.deploy import rollout
+    """Go back to the release before this one. The database stays as it is.
+
+    A stopped deployment stays stopped, and `start` then starts that release.
+    """
+    from outlast.deploy import rollout, stopping
 
     began = time.monotonic()
     with environment(env_name) as env, rollout.changing(env):
-        rollout.roll_back(env, say)
+        if env.state.stopped:
+            stopping.roll_back(env, say)
+            say(stopping.notice(env))
+        else:
+            rollout.roll_back(env, say)
+            _announce(env, began)
+
+
+def stop(env_name: Env = DEFAULT, no_prompt: NoPrompt = False) -> None:
+    """Drain and stop the host. Releases, variables and data stay, for `start`."""
+    from outlast.deploy import rollout, stopping
+
+    with environment(env_name) as env, rollout.changing(env):
+        stopping.stop(env, say)
+        say(stopping.notice(env) if env.state.live else "Nothing is deployed, and nothing runs.")
+
+
+def start(env_name: Env = DEFAULT, no_prompt: NoPrompt = False) -> None:
+    """Start the release that was live. Nothing is built, and the project's files are not read."""
+    from outlast.deploy import rollout, stopping
+
+    began = time.monotonic()
+    with environment(env_name) as env, rollout.changing(env):
+        stopping.start(env, say)
         _announce(env, began)
 
 
@@ -187,12 +233,28 @@ def down(
                 return
             if doomed := teardown.inventory(env, purge=purge):
                 say("\n  ".join([f"This removes, of '{env.name}':", *doomed]))
+                if env.state.rolled_back and not purge:
+                    say(
+                        "The release that you rolled back to goes too, and the next deploy builds "
+                        f"the project as it is now. `{env.command('stop')}` would keep it."
+                    )
                 if not (force or may_ask(no_prompt)):
                     fail("Nothing was removed, since nobody could be asked. Add --force.")
                 if not (force or confirm("down")):
                     say("Nothing was removed.")
                     raise typer.Exit(ExitCode.FAILED)
             say(teardown.tear_down(env, say, purge=purge))
+
+
+def _warn_if_rolled_back(env: Environment, launch: Launch, can_ask: bool) -> None:
+    if launch.release != env.state.rolled_back_from:
+        return
+    say(
+        f"Warning: release {launch.release} was rolled back, and the project has not changed "
+        "since. This deploy makes it live again."
+    )
+    if can_ask and not confirm("rolled-back"):
+        raise DeployFailed("Nothing was switched. Mend the project, then deploy again.")
 
 
 def _announce(env: Environment, began: float) -> None:

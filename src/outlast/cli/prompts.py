@@ -20,6 +20,7 @@ PROMPTS = {
     "provider": Prompt("Model provider", {k: v[0] for k, v in scaffold.PROVIDERS.items()}),
     "model": Prompt("Model name"),
     "mode": Prompt("Deploy mode", scaffold.MODES),
+    "rolled-back": Prompt("Make it live again?"),
     "down": Prompt("Remove all of this?"),
 }
 

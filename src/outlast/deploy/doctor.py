@@ -4,7 +4,16 @@ import shutil
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from outlast.deploy import archive, database, engines, manifest, releases, rollout, variables
+from outlast.deploy import (
+    archive,
+    database,
+    engines,
+    manifest,
+    releases,
+    rollout,
+    stopping,
+    variables,
+)
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError
 from outlast.deploy.probes import status_of
@@ -71,6 +80,8 @@ def _database(env: Environment) -> str:
 def _host(env: Environment) -> str:
     state, again = env.state, f"`{env.command('deploy')}`"
     restart = f"`{env.command('deploy --restart')}`"
+    if state.stopped:
+        raise DeployError(stopping.notice(env))
     if state.switching:
         raise DeployError(f"A command is at work, or was interrupted. Repeat it, or run {again}.")
     if not (live := state.live):

@@ -21,6 +21,7 @@ NAME_RULE = "up to 28 lower-case letters, digits and inner hyphens, starting wit
 Mode = Literal["code", "container"]
 Engine = Literal["docker", "podman", "buildah"]
 Extra = Literal["local", "mcp", "postgres", "pydantic-ai", "openai-agents", "langgraph"]
+_Message = Annotated[str, Meta(pattern=r"\S")]
 
 
 class ManifestError(DeployError):
@@ -31,6 +32,7 @@ class Deploy(Struct, frozen=True):
     mode: Mode = "code"
     extras: tuple[Extra, ...] = ()
     variables: tuple[Annotated[str, Meta(pattern=r"^[A-Za-z_][A-Za-z0-9_]*\Z")], ...] = ()
+    trial: _Message | dict[str, _Message] | None = None
     ready_timeout_s: Annotated[float, Meta(gt=0, le=86_400)] = 120
 
 
@@ -94,7 +96,7 @@ def _check(table: dict[str, Any]) -> _Written:
         written = msgspec.convert(table, _Written)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).rpartition(" - at `$.")
-        key = re.sub(r"\[\d+\]|`", "", place)
+        key = re.sub(r"\[[\d.]+\]|`", "", place)
         raise ValueError(f"`{key}` must be {_EXPECTED[key]} ({problem}).") from None
     if not NAME.fullmatch(written.name):
         raise ValueError(f"`name` must be {NAME_RULE}, not {written.name!r}.")
@@ -110,6 +112,7 @@ _EXPECTED = {
     "deploy.extras": f"a list of some of {', '.join(get_args(Extra))}",
     "deploy.variables": 'a list of names, such as ["SHOP_TOKEN"]',
     "deploy.ready_timeout_s": "a number of seconds, up to a day",
+    "deploy.trial": 'a message in quotes, or one for each agent, as in { shop = "Hello" }',
     "container": "a table, [container]",
     "container.base": "an image's name",
     "container.engine": '"docker", "podman" or "buildah"',

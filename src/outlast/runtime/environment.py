@@ -14,6 +14,7 @@ from outlast.core.budgets import Budget
 from outlast.core.callers import Caller
 from outlast.core.records import Job
 from outlast.core.refusals import Refusal
+from outlast.core.state import Call
 from outlast.models.prices import Price
 from outlast.runtime.loans import Loans
 from outlast.runtime.observer import Observer
@@ -66,6 +67,7 @@ class Environment:
     workspaces: Workspaces | None = None
     tuning: Tuning = field(default_factory=Tuning)
     observer: Observer = field(default_factory=Observer)
+    before_call: Callable[[Call], Awaitable[None]] | None = None  # a trial holds calls back
     now: Callable[[], int] = _wall_clock_ms
     rng: random.Random = field(default_factory=random.SystemRandom)
     jitter: Callable[[], float] = random.random  # unlike `rng`, it costs no system call

@@ -178,6 +178,8 @@ class ToolRuns:
     async def _run(self, run: ToolRun, call: Call, ctx: ToolContext) -> ToolResult | Returned:
         tool = run.tool
         CURRENT_CALL.set(ctx)
+        if self._env.before_call:
+            await self._env.before_call(call)
 
         async def in_its_span() -> Returned:
             with self._env.observer.running_tool(self._turn.id, call):
