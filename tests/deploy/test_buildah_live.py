@@ -9,7 +9,8 @@ import pytest
 
 from outlast.deploy import processes
 from outlast.testing import Gate, ScriptedProvider, wait_until
-from tests.deploy.project import Project, say_instructions
+from tests.deploy.project import say_instructions
+from tests.deploy.test_handover import Shop, check_long_work_survives, steady_requests
 
 pytestmark = [pytest.mark.live, pytest.mark.timeout(1800)]
 
@@ -34,7 +35,7 @@ def project(tmp_path):
         pytest.skip("needs root, buildah and mmdebstrap (Debian packages)")
     subprocess.run([Path(__file__).with_name("base-image.sh"), BASE], check=True)
     before = storage()
-    with Project(tmp_path, mode="container") as project:
+    with Shop(tmp_path, mode="container") as project:
         project.variables |= {"OUTLAST_ENGINE": "buildah", "OUTLAST_BASE": BASE}
         yield project
     assert storage() == before
@@ -66,6 +67,17 @@ def test_a_container_is_not_root_is_restarted_and_hands_its_turns_on(project):
 
         assert "Stopping." in project("logs").stdout
         assert project("responses", "follow", json.loads(started.stdout)["id"]).stdout == "two\n"
+
+
+def test_a_redeploy_of_a_container_refuses_nothing(project):
+    with ScriptedProvider(project.script) as provider:
+        project.use(provider)
+        project.write_agent("one")
+        project.set_grace(120)
+        with steady_requests(project):
+            project.write_agent("two")
+            check_long_work_survives(project, "deploy", "a", "two")
+            check_long_work_survives(project, "rollback", "b", "one")
 
 
 def test_down_sweeps_up_after_a_deploy_that_was_killed_in_mid_build(project):

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from uv import find_uv_bin
 
-from outlast.deploy import variables
+from outlast.deploy import door, variables
 from outlast.deploy.environment import Environment
-from outlast.deploy.probes import refuse_busy_port
 from outlast.deploy.processes import run_task
 from outlast.deploy.state import Launch
 from outlast.deploy.supervisor import Supervisor
@@ -39,16 +38,16 @@ class CodeTarget:
         )
 
     def start(self, launch: Launch, timeout_s: float) -> None:
-        refuse_busy_port(launch.settings)
-        python = self._python(launch)
-        serve = [str(python), "-P", "-X", self._env.mark("host"), "-m", "outlast", "run", "."]
+        env, python, name = self._env, self._python(launch), self._supervisor.new_name(launch)
+        marks = ["-X", env.mark("host"), "-X", env.mark(name)]
         self._supervisor.start(
+            name,
             launch,
             timeout_s,
             python=python,
-            command=serve,
+            command=[python, "-P", *marks, "-m", "outlast", "run", "."],
             cwd=self._app(launch),
-            variables=self._variables(launch),
+            variables=self._variables(launch) | variables.of_door(str(door.folder(env)), name),
         )
 
     def stop(self) -> None:

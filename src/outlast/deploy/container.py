@@ -8,17 +8,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from outlast.deploy import engines, image, variables
+from outlast.deploy import door, engines, image, log_lines, profile, variables
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError
 from outlast.deploy.files import write_private
 from outlast.deploy.manifest import Engine
 from outlast.deploy.probes import await_ready, refuse_busy_port, status_of
-from outlast.deploy.processes import DRAIN_S, TAIL_LINES, ask, run_task, stream
+from outlast.deploy.processes import TAIL_LINES, ask, run_task, stream
 from outlast.deploy.state import Launch, Settings
 from outlast.deploy.supervisor import Supervisor
 
 _INSIDE = "/run/outlast"
+_DOOR_INSIDE = "/run/outlast-door"
 _WITH_VARIABLES = ("/bin/sh", "-c", f'. {_INSIDE}/variables && exec "$@"', "sh", image.PYTHON, "-P")
 _CHECK = (*_WITH_VARIABLES, "-m", "outlast.deploy.check", "/app")
 _SERVE = ("-m", "outlast", "run", "/app")
@@ -88,7 +89,8 @@ class EngineTarget(_Containers):
         settings = launch.settings
         refuse_busy_port(settings)
         options = ["--detach", "--name", self._name, *self._options(settings, "host")]
-        options += ["--restart=always", f"--stop-timeout={DRAIN_S}"]
+        drain_s = profile.drain_s(self._env.state.releases[launch.release], settings)
+        options += ["--restart=always", f"--stop-timeout={drain_s}"]
         options += ["--log-driver=json-file", "--log-opt=max-size=10m"]
         if not _shares_network(settings):
             host = f"[{settings.host}]" if ":" in settings.host else settings.host
@@ -100,13 +102,14 @@ class EngineTarget(_Containers):
             launch,
             timeout_s,
             exited=lambda: self._inspect("{{.State.Status}} {{.RestartCount}}") != "running 0",
-            log=lambda: "".join(self.logs(TAIL_LINES, follow=False)),
+            log=lambda: "".join(self._output(TAIL_LINES, follow=False)),
         )
 
     def stop(self) -> None:
         for name in engines.containers(self._env, self._engine):
             if name == self._name:
-                ask([self._engine, "stop", "-t", str(DRAIN_S), name])
+                drain_s = profile.longest_drain_s(self._env.state)
+                ask([self._engine, "stop", "-t", str(drain_s), name], timeout_s=drain_s + 120)
             self._remove(name)
 
     def is_ready(self, launch: Launch) -> bool:
@@ -116,6 +119,9 @@ class EngineTarget(_Containers):
         return [f"container {name}" for name in engines.containers(self._env, self._engine)]
 
     def logs(self, lines: int, follow: bool) -> Iterator[str]:
+        return log_lines.as_json(self._output(lines, follow))
+
+    def _output(self, lines: int, follow: bool) -> Iterator[str]:
         options = [f"--tail={lines}", *(["--follow"] if follow else [])]
         return stream([self._engine, "logs", *options, self._name])
 
@@ -158,22 +164,35 @@ class BuildahTarget(_Containers):
             self._remove(name)
 
     def start(self, launch: Launch, timeout_s: float) -> None:
-        refuse_busy_port(launch.settings)
-        mark = self._env.mark("host")
-        relay = [sys.executable, "-m", "outlast.deploy.relay", mark, image.PYTHON]
-        serve = [*_WITH_VARIABLES, "-X", mark, *_SERVE]
+        self.remove_leftovers()
+        env, name = self._env, self._supervisor.new_name(launch)
+        door.folder(env).mkdir(exist_ok=True)
+        mount = f"--volume={door.folder(env)}:{_DOOR_INSIDE}:z"
+        role = str(self._supervisor.folder(name).relative_to(env.run) / "private")
+        run = self._create(f"{self._name}-{name}", launch, role, mount)
+        found_at = (
+            f"{key}={value}" for key, value in variables.of_door(_DOOR_INSIDE, name).items()
+        )
+        relay = [sys.executable, "-m", "outlast.deploy.relay", env.mark(name), image.PYTHON]
+        marks = ["-X", env.mark("host"), "-X", env.mark(name)]
         self._supervisor.start(
+            name,
             launch,
             timeout_s,
             python=sys.executable,
-            command=[*relay, *self._create(self._name, launch, "host"), *serve],
-            cwd=self._env.run,
+            command=[*relay, *run, "env", *found_at, *_WITH_VARIABLES, *marks, *_SERVE],
+            cwd=env.run,
             variables=self._own_variables(),
         )
 
     def stop(self) -> None:
         self._supervisor.stop()
-        for name in engines.containers(self._env, self._engine):
+        self.remove_leftovers()
+
+    def remove_leftovers(self) -> None:
+        """The containers in which no host runs."""
+        in_use = {f"{self._name}-{name}" for name in self._supervisor.names()}
+        for name in set(engines.containers(self._env, self._engine)) - in_use:
             ask([self._engine, "rm", name])
 
     def is_ready(self, launch: Launch) -> bool:
@@ -186,10 +205,10 @@ class BuildahTarget(_Containers):
     def logs(self, lines: int, follow: bool) -> Iterator[str]:
         return self._supervisor.logs(lines, follow)
 
-    def _create(self, name: str, launch: Launch, role: str) -> list[str]:
+    def _create(self, name: str, launch: Launch, role: str, *more: str) -> list[str]:
         """Makes a container, and returns the start of the command that runs something in it."""
         self._remove(name)
-        options = self._mounts(launch.settings, role, own_network=False)
+        options = [*self._mounts(launch.settings, role, own_network=False), *more]
         ask([self._engine, "from", "--pull-never", "--name", name, self._image(launch)])
         if os.geteuid() != 0:
             options.append("--user=0:0")  # in a rootless container, that is the deployer

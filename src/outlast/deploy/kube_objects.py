@@ -6,7 +6,7 @@ import math
 from typing import Any
 
 from outlast.deploy.image import PORT, USER_ID
-from outlast.deploy.processes import DRAIN_S
+from outlast.deploy.profile import drain_s
 from outlast.deploy.state import Launch, State
 from outlast.deploy.variables import default_public_url
 
@@ -30,6 +30,8 @@ def objects(
     secret = secret_name(state, launch)
     service_url = f"http://{state.name}.{launch.cluster.namespace}.svc"
     plain = default_public_url(launch.settings, service_url)
+    release = state.releases.get(launch.release)  # a dry run records none
+    stop_s = drain_s(release, launch.settings)
     return [
         {
             "apiVersion": "v1",
@@ -50,7 +52,7 @@ def objects(
                 "revisionHistoryLimit": 2,
                 "template": {
                     "metadata": {"labels": labels | {"app.kubernetes.io/version": launch.release}},
-                    "spec": _pod(image, secret, plain, selector, timeout_s),
+                    "spec": _pod(image, secret, plain, selector, timeout_s, stop_s),
                 },
             },
         },
@@ -87,7 +89,12 @@ def _secret_values(launch: Launch) -> dict[str, str]:
 
 
 def _pod(
-    image: str, secret: str, plain: dict[str, str], selector: dict[str, str], timeout_s: float
+    image: str,
+    secret: str,
+    plain: dict[str, str],
+    selector: dict[str, str],
+    timeout_s: float,
+    stop_s: int,
 ) -> Object:
     readiness = {"httpGet": {"path": "/readiness", "port": "http"}, "timeoutSeconds": 5}
     scratch = {"cache": "/cache", "tmp": "/tmp"}
@@ -114,7 +121,7 @@ def _pod(
     return {
         "containers": [host],
         "volumes": [{"name": name, "emptyDir": {}} for name in scratch],
-        "terminationGracePeriodSeconds": UNROUTING_S + DRAIN_S,
+        "terminationGracePeriodSeconds": UNROUTING_S + stop_s,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,  # a Service named outlast would set OUTLAST_PORT
         "securityContext": {

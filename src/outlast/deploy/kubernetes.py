@@ -10,11 +10,12 @@ from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
 
-from outlast.deploy import kube_objects
+from outlast.deploy import kube_objects, log_lines
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError, DeployFailed
 from outlast.deploy.image import PORT
-from outlast.deploy.processes import DRAIN_S, TAIL_LINES, ask, run_task, stream, tail, wait_until
+from outlast.deploy.processes import TAIL_LINES, ask, run_task, stream, tail, wait_until
+from outlast.deploy.profile import longest_drain_s
 from outlast.deploy.state import Cluster, Launch
 
 _KINDS = "deployment,service,poddisruptionbudget,secret"
@@ -67,7 +68,9 @@ class KubernetesTarget:
         """A rolling update: an old pod drains only when a new one is ready."""
         assert launch.cluster
         self._apply(launch, timeout_s)
-        limit_s = math.ceil((timeout_s + DRAIN_S) * launch.cluster.replicas)
+        limit_s = math.ceil(
+            (timeout_s + longest_drain_s(self._env.state)) * launch.cluster.replicas
+        )
         wait = ["rollout", "status", f"deployment/{self._env.state.name}", f"--timeout={limit_s}s"]
         try:
             purpose = f"Rolling out release {launch.release}"
@@ -79,13 +82,15 @@ class KubernetesTarget:
 
     def stop(self) -> None:
         self._ask("delete", _KINDS, self._ours)
-        wait_until(lambda: not self.running(), 2 * DRAIN_S, poll_s=1)
+        wait_until(lambda: not self.running(), 2 * longest_drain_s(self._env.state), poll_s=1)
 
     def scale_to_zero(self) -> None:
         """The other objects stay, and the next `start` brings the pods back."""
         if self._get("deployment", self._ours):
             self._ask("scale", "deployment", self._ours, "--replicas=0")
-        wait_until(lambda: not self._get("pod", self._ours), 2 * DRAIN_S, poll_s=1)
+        wait_until(
+            lambda: not self._get("pod", self._ours), 2 * longest_drain_s(self._env.state), poll_s=1
+        )
         if left := self._get("pod", self._ours):
             raise DeployFailed(f"{len(left)} pods are still there. Repeat this command.")
 
@@ -102,7 +107,8 @@ class KubernetesTarget:
 
     def logs(self, lines: int, follow: bool) -> Iterator[str]:
         options = ["--follow", "--max-log-requests=100"] if follow else []
-        return stream([*self._kubectl, "logs", self._ours, "--prefix", f"--tail={lines}", *options])
+        command = [*self._kubectl, "logs", self._ours, "--prefix", f"--tail={lines}", *options]
+        return log_lines.as_json(stream(command), from_pods=True)
 
     def open_tunnel(self) -> str:
         """A base URL that leads to a pod, for this process alone and for as long as it lives."""

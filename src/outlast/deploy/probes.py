@@ -9,6 +9,8 @@ from outlast.deploy.errors import DeployFailed
 from outlast.deploy.processes import wait_until
 from outlast.deploy.state import Launch, Settings
 
+BACKLOG = 2048
+
 
 def status_of(settings: Settings, path: str = "/readiness", key: str | None = None) -> int | None:
     """The host's answer to a GET, or None if there is none."""
@@ -23,9 +25,8 @@ def status_of(settings: Settings, path: str = "/readiness", key: str | None = No
 
 def port_problem(host: str, port: int, *, is_ours: bool = False) -> str | None:
     """A port that is ours may be busy, so then only the address is tried."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        socket.create_server((host.encode("idna"), 0 if is_ours else port), family=family).close()
+        _listener(host, 0 if is_ours else port).close()
     except UnicodeError:
         return f"Cannot listen on {host!r}, which is no address."
     except OSError as error:
@@ -39,11 +40,33 @@ def refuse_busy_port(settings: Settings, *, is_ours: bool = False) -> None:
         raise DeployFailed(f"{problem} Free it, or choose another with `outlast provision --port`.")
 
 
+def listen(settings: Settings) -> socket.socket:
+    refuse_busy_port(settings)
+    return _listener(settings.host, settings.port)
+
+
+def _listener(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    both = host == "::" and socket.has_dualstack_ipv6()
+    address = host.encode("idna"), port
+    return socket.create_server(address, family=family, backlog=BACKLOG, dualstack_ipv6=both)
+
+
 def await_ready(
-    launch: Launch, timeout_s: float, *, exited: Callable[[], bool], log: Callable[[], str]
+    launch: Launch,
+    timeout_s: float,
+    *,
+    exited: Callable[[], bool],
+    log: Callable[[], str],
+    has_begun: Callable[[], bool] = lambda: True,
 ) -> None:
-    wait_until(lambda: status_of(launch.settings) == 200 or exited(), timeout_s, poll_s=0.1)
-    if status_of(launch.settings) != 200:
+    """`has_begun` is for a host on a shared port, where the answer may be another's."""
+
+    def is_ready() -> bool:
+        return has_begun() and status_of(launch.settings) == 200
+
+    wait_until(lambda: is_ready() or exited(), timeout_s, poll_s=0.1)
+    if not is_ready():
         problem = (
             "exited before it was ready"
             if exited()

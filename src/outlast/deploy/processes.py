@@ -9,7 +9,7 @@ import shlex
 import subprocess
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -17,7 +17,6 @@ import psutil
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployFailed
 
-DRAIN_S = 35  # a host promises to be gone within 30 s of SIGTERM
 KILL_S = 10
 POLL_S = 0.05
 TAIL_LINES = 40
@@ -122,6 +121,14 @@ def run_task(
                     end_tasks(env)
     if problem:
         raise DeployFailed(f"{purpose} {problem}:\n{tail(log, start)}")
+
+
+@contextmanager
+def task_output(env: Environment) -> Iterator[Callable[[], str]]:
+    """Gives a function that returns what the block's tasks have printed."""
+    log = env.logs / "build.log"
+    start = log.stat().st_size if log.exists() else 0
+    yield lambda: tail(log, start, lines=1000)
 
 
 def ask(

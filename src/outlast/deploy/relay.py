@@ -11,6 +11,7 @@ from contextlib import suppress
 import psutil
 
 from outlast.deploy import processes
+from outlast.deploy.profile import LONGEST_GRACE_S
 
 
 def relay(mark: str, python: str, command: list[str]) -> int:
@@ -25,7 +26,8 @@ def relay(mark: str, python: str, command: list[str]) -> int:
     with subprocess.Popen(command) as started:
         wrapper = psutil.Process(started.pid)
         signal.signal(signal.SIGTERM, drain)
-    processes.end(hosts(), processes.DRAIN_S)  # if buildah was killed, it would hold the port
+    # If buildah was killed, nothing would watch the host. That ends by itself after its grace.
+    processes.end(hosts(), LONGEST_GRACE_S)
     return started.returncode
 
 

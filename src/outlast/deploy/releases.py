@@ -7,12 +7,14 @@ from dataclasses import dataclass
 
 from outlast.deploy import bundle, code, engines, image
 from outlast.deploy.bundle import Bundle
+from outlast.deploy.container import BuildahTarget
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError
 from outlast.deploy.files import remove_tree
 from outlast.deploy.manifest import Manifest
 from outlast.deploy.processes import run_task
 from outlast.deploy.state import Cluster, Release
+from outlast.deploy.supervisor import Supervisor
 from outlast.deploy.target import Progress
 from outlast.store.migrations import FORMAT
 
@@ -34,7 +36,10 @@ def plan(env: Environment, manifest: Manifest, cluster: Cluster | None) -> Plan:
     )
     timeout_s = manifest.deploy.ready_timeout_s
     release = Release("", int(time.time()), packed.extras, timeout_s, database_format=FORMAT)
-    if manifest.deploy.mode == "code" and not cluster:
+    # Docker and podman restart a container after a reboot, when there is no door.
+    is_code = manifest.deploy.mode == "code"
+    release.hands_over = not cluster and (is_code or manifest.container.engine == "buildah")
+    if is_code and not cluster:
         release.id = packed.release_id(sys.base_prefix, sys.version)
         return Plan(release, manifest, packed)
     if cluster and packed.uses_workspaces:
@@ -64,6 +69,7 @@ def plan_existing(manifest: Manifest, name: str) -> Plan:
 def build(env: Environment, planned: Plan, progress: Progress, *, push: bool) -> None:
     release, known = planned.release, env.state.releases.get(planned.release.id)
     if known and known.built and (not planned.bundle or is_present(env, known)):
+        known.hands_over = release.hands_over  # an older Outlast drops what it does not know
         progress(f"Release {release.id} is built already")
         return
     env.state.releases[release.id] = release
@@ -98,6 +104,8 @@ def is_present(env: Environment, release: Release) -> bool:
 def remove(env: Environment, release: Release) -> None:
     release.built = False
     env.save()
+    if release.engine == "buildah":
+        BuildahTarget(env).remove_leftovers()
     if release.image and release.engine:
         engines.remove_build_remains(env, release.engine)
         engines.remove_image(release.engine, release.image)
@@ -107,9 +115,9 @@ def remove(env: Environment, release: Release) -> None:
 
 
 def prune(env: Environment) -> None:
-    """Keep the live release and the one before it."""
+    """Keep the live release, the one before it, and any whose host has yet to leave."""
     state = env.state
-    kept = {state.live and state.live.release, state.previous}
+    kept = {state.live and state.live.release, state.previous, *Supervisor(env).releases_in_use()}
     for release in list(state.releases.values()):
         if release.id not in kept:
             remove(env, release)

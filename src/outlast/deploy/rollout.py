@@ -1,9 +1,9 @@
 """Changes which release serves, and goes back if the new one does not become ready."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 
-from outlast.deploy import backups, database, processes, releases
+from outlast.deploy import backups, database, door, processes, profile, releases, stranding
 from outlast.deploy.code import CodeTarget
 from outlast.deploy.container import BuildahTarget, EngineTarget
 from outlast.deploy.environment import Environment
@@ -12,6 +12,7 @@ from outlast.deploy.kubernetes import KubernetesTarget
 from outlast.deploy.manifest import Engine
 from outlast.deploy.probes import refuse_busy_port
 from outlast.deploy.state import Launch
+from outlast.deploy.supervisor import Supervisor
 from outlast.deploy.target import Progress, Target
 
 
@@ -56,10 +57,17 @@ def activate(
     is_rollback: bool = False,
     replay: bool = False,
 ) -> None:
-    state, old = env.state, env.state.live
+    old = env.state.live
     progress(f"Checking release {launch.release}")
     _check(env, launch, replay)
+    with stranding.named(env, launch, progress) if old else nullcontext(), door.held(env):
+        _make_live(env, launch, progress, is_rollback)
+        Supervisor(env).await_drain(progress)
 
+
+def _make_live(env: Environment, launch: Launch, progress: Progress, is_rollback: bool) -> None:
+    state, old = env.state, env.state.live
+    spares_old = not state.switching and _can_overlap(env, launch)
     state.switching, state.stopped = True, False
     state.switching_forward = bool(old and old.release != launch.release and not is_rollback)
     env.save()
@@ -70,7 +78,7 @@ def activate(
         progress(_restore(env, progress))
         raise
     except DeployError as error:
-        raise DeployFailed(f"{error}\n{_restore(env, progress)}") from None
+        raise DeployFailed(f"{error}\n{_restore(env, progress, spares_old)}") from None
     state.make_live(launch, is_rollback=is_rollback)
     state.switching = False
     env.save()
@@ -108,15 +116,30 @@ def _check(env: Environment, launch: Launch, replay: bool) -> None:
         keeps_port = state.live is not None and state.live.settings.port == settings.port
         refuse_busy_port(settings, is_ours=keeps_port or state.switching)
     timeout_s = release.ready_timeout_s
-    target_of(env, launch).check(launch, timeout_s, timeout_s if replay else 0)
+    with processes.task_output(env) as output:
+        target_of(env, launch).check(launch, timeout_s, timeout_s if replay else 0)
+        release.profile = profile.find(output()) or release.profile
+
+
+def _keeps_door(env: Environment, launch: Launch) -> bool:
+    return env.state.releases[launch.release].hands_over and door.is_at(env, launch.settings)
+
+
+def _can_overlap(env: Environment, launch: Launch) -> bool:
+    """Whether its host can start beside the one that runs, on the same port and data."""
+    state, settings = env.state, launch.settings
+    return (
+        _keeps_door(env, launch)
+        and not state.moved
+        and state.live is not None
+        and state.live.settings.postgres_url == settings.postgres_url
+        and backups._stored_format(env, settings) == state.releases[launch.release].database_format
+    )
 
 
 def _switch(env: Environment, launch: Launch, progress: Progress) -> None:
-    if not launch.cluster:  # one process owns a SQLite file, and one the port
-        if any(target.running() for target in all_targets(env)):
-            progress("Stopping the running host, which drains first")
-        for target in all_targets(env):
-            target.stop()
+    if not (launch.cluster or _can_overlap(env, launch)):
+        _stop_first(env, launch, progress)
     release = env.state.releases[launch.release]
     # After the stop, so that it holds all that the old host did. Going back migrates nothing.
     if launch != env.state.live:
@@ -126,7 +149,18 @@ def _switch(env: Environment, launch: Launch, progress: Progress) -> None:
     env.state.moved = False
 
 
-def _restore(env: Environment, progress: Progress) -> str:
+def _stop_first(env: Environment, launch: Launch, progress: Progress) -> None:
+    if _keeps_door(env, launch):
+        progress("Stopping the running host, which drains first. Requests wait meanwhile")
+        Supervisor(env).stop_hosts()
+        return
+    if any(target.running() for target in all_targets(env)):
+        progress("Stopping the running host, which drains first. Requests are refused meanwhile")
+    for target in all_targets(env):
+        target.stop()
+
+
+def _restore(env: Environment, progress: Progress, was_spared: bool = False) -> str:
     """Go back to what last was ready, settings included. Returns how that went."""
     state = env.state
     try:
@@ -136,7 +170,9 @@ def _restore(env: Environment, progress: Progress) -> str:
     except DeployError as refusal:
         return f"Nothing was rolled back. {refusal}"
     try:
-        if state.live:
+        if state.live and was_spared and target_of(env, state.live).is_ready(state.live):
+            progress(f"Release {state.live.release} has served all along")
+        elif state.live:
             progress(f"Rolling back to release {state.live.release}")
             _switch(env, state.live, progress)
         else:

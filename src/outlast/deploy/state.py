@@ -34,6 +34,13 @@ class Settings(Struct, frozen=True):
         return f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
 
 
+class Profile(Struct, frozen=True):
+    """What a release's check found out about its Host."""
+
+    grace_s: float = 20
+    agents: list[str] = []
+
+
 class Release(Struct):
     id: Id
     created_at: int
@@ -43,6 +50,8 @@ class Release(Struct):
     engine: Engine | None = None  # None for code, and for an image that was built elsewhere
     built: bool = False
     database_format: int = 1  # what it migrates to, and the newest that it opens
+    hands_over: bool = False  # its host can take its port from the door, and run beside another
+    profile: Profile | None = None
 
 
 class Cluster(Struct, frozen=True):

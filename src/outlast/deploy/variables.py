@@ -13,6 +13,7 @@ from dotenv.parser import parse_stream
 from outlast.deploy.errors import DeployError
 from outlast.deploy.manifest import Manifest
 from outlast.deploy.state import Settings
+from outlast.host.door import FOLDER_VARIABLE, NAME_VARIABLE
 
 PROVIDERS = (
     "OPENAI_API_KEY",
@@ -91,6 +92,11 @@ def of_host(settings: Settings, *, host: str, port: int, data: str) -> dict[str,
         "OUTLAST_PORT": str(port),
         "OUTLAST_DATABASE": settings.postgres_url or f"{data}/outlast.db",
     }
+
+
+def of_door(folder: str, name: str) -> dict[str, str]:
+    """Where a host finds the door, and what it is called there."""
+    return {FOLDER_VARIABLE: folder, NAME_VARIABLE: name}
 
 
 def default_public_url(settings: Settings, url: str) -> dict[str, str]:

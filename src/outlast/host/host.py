@@ -37,6 +37,7 @@ from outlast.server.metrics import Metrics
 from outlast.server.settings import Settings, SetupError, request_limits, tuning
 from outlast.server.tracing import Tracing
 from outlast.store import Store, StoreError, open_store
+from outlast.store.opening import postgres_url
 
 log = logging.getLogger("outlast.host")
 
@@ -83,6 +84,7 @@ class Host:
         self._deps = deps
         self._budgets = budgets if callable(budgets) else checked_budgets(budgets)
         self._prices = checked_prices({} if prices is None else prices)
+        self._is_deployed = False  # so it may overlap with another host, also on a SQLite file
         self._runtime: Runtime | None = None
         self._exits = contextlib.AsyncExitStack()
 
@@ -96,11 +98,14 @@ class Host:
         return self
 
     async def _start_up(self) -> None:
-        settings, store = self.settings, open_store(self.settings.database)
+        settings, shared = self.settings, self._is_deployed
+        store = open_store(settings.database, shared=shared)
+        is_file = not postgres_url(settings.database)
         metrics, keyring = Metrics(store, self._hosted, self.schedules), Keyring(store)
         wants_workspaces = any(agent.workspace for agent in self._hosted.values())
         env = self._environment(store)
-        env.workspaces = await (open_workspaces if wants_workspaces else open_leftovers)(settings)
+        open_folder = open_workspaces if wants_workspaces else open_leftovers
+        env.workspaces = await open_folder(settings, shared=shared)
         env.observer = Observers(Tracing(), metrics, TurnLog())
         async with contextlib.AsyncExitStack() as exits:
             if settings.webhook_urls:
@@ -113,9 +118,9 @@ class Host:
             await runtime.start()
             exits.push_async_callback(runtime.stop)
             await keyring.refresh()
-            if store.sole:
+            if is_file:
                 await exits.enter_async_context(admin.listening(settings.database, store, keyring))
-            else:
+            if shared or not is_file:
                 polling = Tasks()
                 polling.spawn(PeriodicTask(keyring.refresh, settings.poll_s).run())
                 exits.push_async_callback(polling.cancel)

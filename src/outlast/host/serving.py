@@ -9,12 +9,15 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import uvicorn
 import uvloop
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from outlast.agent import Agent
+from outlast.host.connections import Http
+from outlast.host.door import FOLDER_VARIABLE, Door
+from outlast.host.handover import Handover, end_own_processes
 from outlast.host.host import Host, reachable_agents
 from outlast.host.keys import list_keys
 from outlast.host.process import prepare_for_load
@@ -26,7 +29,6 @@ log = logging.getLogger("outlast.host")
 
 CLOSE_S = 2  # for connections, once the runtime has drained
 LAST_RESORT_S = 9  # after the grace period; with the default one, that stays within 30 s
-MAX_HEAD_BYTES = 2**20
 KEEP_ALIVE_S = 75  # longer than proxies and SDKs keep an idle connection, so that they close it
 
 
@@ -34,11 +36,19 @@ def serve(host: Host, on_ready: Callable[[str], None]) -> None:
     """Blocks. `on_ready` gets the base URL. Raises SetupError, StoreError or ModelError."""
     check_model_keys(host)
     prepare_for_load()
-    with _bound(host.settings) as listener:  # first, so that a host without a port runs no turn
-        uvloop.run(_serve(host, listener, on_ready))
+    folder = os.environ.pop(FOLDER_VARIABLE, None)  # which no tool's process must inherit
+    host._is_deployed = bool(folder)
+    door = Door.find(Path(folder)) if folder else None
+    # The port comes first, so that a host without one runs no turn.
+    with door.listener if door else _bound(host.settings) as listener:
+        uvloop.run(_serve(host, listener, on_ready, door))
+    if door:
+        end_own_processes()
 
 
-async def _serve(host: Host, listener: socket.socket, on_ready: Callable[[str], None]) -> None:
+async def _serve(
+    host: Host, listener: socket.socket, on_ready: Callable[[str], None], door: Door | None
+) -> None:
     address, port = listener.getsockname()[:2]
     shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
     url = f"http://[{shown}]:{port}" if ":" in shown else f"http://{shown}:{port}"
@@ -49,7 +59,7 @@ async def _serve(host: Host, listener: socket.socket, on_ready: Callable[[str], 
     server = _Server(
         uvicorn.Config(
             host.app,
-            http=_Http,
+            http=Http,
             lifespan="off",
             log_config=None,
             access_log=False,
@@ -63,11 +73,18 @@ async def _serve(host: Host, listener: socket.socket, on_ready: Callable[[str], 
     async with host:
         with _explained(settings):
             listener.listen(server.config.backlog)
-        stopping = asyncio.create_task(_stop_signal(settings.grace_s + LAST_RESORT_S).wait())
+        last_resort = _LastResort(settings.grace_s + LAST_RESORT_S)
+        stopping = asyncio.create_task(_stop_signal(last_resort).wait())
         serving = asyncio.create_task(server.serve([listener]))
+        handover = door and Handover(door, server, host._running)
+        if handover:
+            await handover.take_over(serving)
         on_ready(url)
         await asyncio.wait([stopping, serving], return_when=asyncio.FIRST_COMPLETED)
         log.info("Stopping. Running work gets %g s; a second Ctrl-C ends it.", settings.grace_s)
+        if handover:
+            await handover.leave(on_drained=last_resort.call_off)
+            last_resort.arm()
         await host.drain()
         server.should_exit = True
         await asyncio.wait([serving], timeout=CLOSE_S)
@@ -82,42 +99,41 @@ class _Server(uvicorn.Server):
         yield  # it would stop listening at once, and connections must outlast the drain
 
 
-class _Http(HttpToolsProtocol):
-    """Left alone, the parser would keep a header of any length in memory."""
+class _LastResort:
+    """Exiting abruptly is no worse than a crash, which turns survive."""
 
-    _head_bytes = 0  # since the last sign of a body
+    def __init__(self, deadline_s: float) -> None:
+        self._deadline_s = deadline_s
+        self._timer: threading.Timer | None = None
 
-    def data_received(self, data: bytes) -> None:
-        self._head_bytes += len(data)
-        super().data_received(data)
-        if self._head_bytes > MAX_HEAD_BYTES and not self.transport.is_closing():
-            self.send_400_response(f"The headers are over the limit of {MAX_HEAD_BYTES:,} bytes.")
+    def arm(self) -> None:
+        if not self._timer:
+            self._timer = threading.Timer(self._deadline_s, self._give_up)
+            self._timer.daemon = True
+            self._timer.start()
 
-    def on_body(self, body: bytes) -> None:
-        self._head_bytes = 0
-        super().on_body(body)
+    def call_off(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        self._timer, self._deadline_s = None, LAST_RESORT_S
 
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
-
-
-def _stop_signal(deadline_s: float) -> asyncio.Event:
-    """Set by SIGTERM or SIGINT. Exiting abruptly is no worse than a crash, which turns survive."""
-    loop, stop, received = asyncio.get_running_loop(), asyncio.Event(), list[int]()
-
-    def give_up() -> None:
-        log.error("Something still runs %g s after the signal. Exiting without it.", deadline_s)
+    def _give_up(self) -> None:
+        log.error(
+            "Something still runs %g s after the signal. Exiting without it.", self._deadline_s
+        )
         os._exit(1)
+
+
+def _stop_signal(last_resort: _LastResort) -> asyncio.Event:
+    """Set by SIGTERM or SIGINT."""
+    loop, stop, received = asyncio.get_running_loop(), asyncio.Event(), list[int]()
 
     def on_signal(number: int, frame: object) -> None:
         received.append(number)
         if received.count(signal.SIGINT) > 1:
             os._exit(130)
         if len(received) == 1:
-            last_resort = threading.Timer(deadline_s, give_up)
-            last_resort.daemon = True
-            last_resort.start()
+            last_resort.arm()
             loop.call_soon_threadsafe(stop.set)
 
     for number in (signal.SIGTERM, signal.SIGINT):
