@@ -11,9 +11,12 @@ from http.client import HTTPConnection
 
 import openai
 import pytest
+from websockets import ConnectionClosed
+from websockets.sync.client import connect
 
 from outlast.deploy import processes, rollout
 from outlast.testing import Call, Gate, ScriptedProvider, wait_until
+from tests.ahp.client import address
 from tests.deploy.project import Project, say_instructions
 
 pytestmark = pytest.mark.timeout(600)
@@ -123,7 +126,7 @@ def ask(client, text="Which release?"):
 @contextmanager
 def steady_requests(shop):
     """Turns on a kept connection and on fresh ones, and readiness. Any refusal fails the block."""
-    done, address = threading.Event(), shop.env.state.settings.address
+    done, where = threading.Event(), shop.env.state.settings.address
 
     def turns(kept):
         with shop.client() as client:
@@ -132,7 +135,7 @@ def steady_requests(shop):
                 ask(client.with_options(default_headers=headers))
 
     def readiness():
-        with closing(HTTPConnection(*address, timeout=60)) as connection:
+        with closing(HTTPConnection(*where, timeout=60)) as connection:
             while not done.wait(0.005):
                 connection.request("GET", "/readiness")
                 reply = connection.getresponse()
@@ -217,6 +220,16 @@ def test_replies_that_outlast_the_grace_end_whole_and_an_idle_connection_lives_o
         wait_until(shop.has_one_host)
         idle.request("GET", "/readiness")
         assert idle.getresponse().status == 200
+
+
+def test_a_websocket_is_told_to_reconnect(shop):
+    shop.set_grace(0.2)
+    state = shop.env.state
+    with connect(address(state.settings.url, state.api_key), proxy=None) as socket:
+        shop("deploy", "--restart")
+        with pytest.raises(ConnectionClosed) as closed:
+            socket.recv(60)
+    assert closed.value.rcvd.code == 1012
 
 
 def test_a_cut_tool_and_a_missing_agent_are_named(shop):

@@ -19,6 +19,7 @@ async def main():
     store = open_store(sys.argv[1], shared=True)
     await store.open()
     await store.commit([running("t")])
+    await store.close()  # a tool's thread could still run
     print("open", flush=True)
     sys.stdin.read()
 

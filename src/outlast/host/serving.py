@@ -19,11 +19,11 @@ from outlast.host.connections import Http
 from outlast.host.door import FOLDER_VARIABLE, Door
 from outlast.host.handover import Handover, end_own_processes
 from outlast.host.host import Host, reachable_agents
-from outlast.host.keys import list_keys
 from outlast.host.process import prepare_for_load
 from outlast.models.remote import missing_key
 from outlast.server.origins import is_loopback
 from outlast.server.settings import Settings, SetupError
+from outlast.store import open_store
 
 log = logging.getLogger("outlast.host")
 
@@ -170,7 +170,7 @@ def _explained(settings: Settings) -> Iterator[None]:
 
 async def _check_exposure(host: Host) -> None:
     settings = host.settings
-    if host.authenticate or await list_keys(settings.database):
+    if host.authenticate or await _has_keys(host):
         return
     if not settings.allow_keyless:
         raise SetupError(
@@ -178,6 +178,15 @@ async def _check_exposure(host: Host) -> None:
             "with `outlast keys create`, or give --allow-keyless if something else guards it."
         )
     log.warning("This host has no API keys: whoever can reach it may do everything.")
+
+
+async def _has_keys(host: Host) -> bool:
+    store = open_store(host.settings.database, shared=host._is_deployed)
+    await store.open()
+    try:
+        return bool(await store.keys())
+    finally:
+        await store.close()
 
 
 def check_model_keys(host: Host) -> None:

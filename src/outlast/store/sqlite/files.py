@@ -69,26 +69,20 @@ class SharedOwnership(Ownership):
     """
 
     _kind = fcntl.LOCK_SH
-    _hosts: int | None = None
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        try:
-            self._hosts = hosts = os.open(f"{path}.hosts", os.O_RDWR | os.O_CREAT, PRIVATE)
-            self.is_first = self._exclude_others()
-            # Leases need one clock, and the wall clock may have stepped since the first host began.
-            if self.is_first:
-                os.pwrite(hosts, self.clock_offset_ns.to_bytes(8, signed=True), 0)
-            else:
-                fcntl.lockf(hosts, fcntl.LOCK_SH)
-                if stored := os.pread(hosts, 8, 0):
-                    self.clock_offset_ns = int.from_bytes(stored, signed=True)
-        except OSError:
-            self.release()
-            raise
+        self._hosts = hosts = os.open(f"{path}.hosts", os.O_RDWR | os.O_CREAT, PRIVATE)
+        self.is_first = self._exclude_others()
+        # Leases need one clock, and the wall clock may have stepped since the first host began.
+        if self.is_first:
+            os.pwrite(hosts, self.clock_offset_ns.to_bytes(8, signed=True), 0)
+        else:
+            self.admit()
+            if stored := os.pread(hosts, 8, 0):
+                self.clock_offset_ns = int.from_bytes(stored, signed=True)
 
     def admit(self) -> None:
-        assert self._hosts is not None
         fcntl.lockf(self._hosts, fcntl.LOCK_SH)
 
     def is_sole(self) -> bool:
@@ -96,18 +90,15 @@ class SharedOwnership(Ownership):
             self.admit()
         return is_sole
 
+    def release(self) -> None:
+        """The locks stay until the process ends, as a tool's thread may run until then."""
+
     def _exclude_others(self) -> bool:
-        assert self._hosts is not None
         try:
             fcntl.lockf(self._hosts, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except (BlockingIOError, PermissionError):
             return False
         return True
-
-    def _forget(self) -> None:
-        if self._hosts is not None:
-            os.close(self._hosts)
-        super()._forget()
 
 
 def wall_clock_offset_ns() -> int:
