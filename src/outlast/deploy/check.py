@@ -15,7 +15,7 @@ from pathlib import Path
 from outlast.core.messages import prompt
 from outlast.core.parts import ModelError
 from outlast.core.refusals import Refusal
-from outlast.deploy import manifest
+from outlast.deploy import manifest, profile
 from outlast.host import Host, Settings, SetupError
 from outlast.host.departures import check_workflows
 from outlast.host.host import reachable_agents
@@ -87,6 +87,7 @@ def problem_of(folder: Path, replay_s: float = 0) -> str | None:
         host = load_host(manifest.load(folder).served)
         _refuse_workspaces_in(folder, host)
         asyncio.run(_open_and_close(host))
+        print(profile.line(host))
         if replay_s:
             _refuse_departures(host, replay_s)
         if trial := os.environ.get(TRIAL_VARIABLE):
