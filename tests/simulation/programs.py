@@ -48,6 +48,7 @@ class Performance:
         self.turn_id = ctx.turn_id
         self.seen = []
         self.said = []
+        self.said_by_its_end = []  # what a task says after the workflow has returned is not shown
 
     async def play(self, node):
         try:
@@ -154,6 +155,7 @@ def build_workflow(sim, host, name):
         sim.archive.replays.begins(host, performance)
         await performance.play(program)
         performance.said.append(f"<{program.n}>" * bool(program.parts))
+        performance.said_by_its_end = list(performance.said)
         return performance.said[-1]
 
     flow = workflow(

@@ -63,8 +63,9 @@ class Replays:
         self.confirm(performance)
         linked = (each for each in self._archive.of(turn.conversation) if each.inbox == turn.inbox)
         text = "".join(each.answer for each in linked)
-        whole = re.search(".*".join(map(re.escape, performance.said)), text)
+        said = performance.said_by_its_end
+        whole = re.search(".*".join(map(re.escape, said)), text)
         once = whole and not repeated_words(text)
-        self._world.require(once, "no text twice", turn.id, "has", text, "for", performance.said)
+        self._world.require(once, "no text twice", turn.id, "has", text, "for", said)
         if turn.inbox != turn.id:
             self._world.reach("workflow completes after an approval")

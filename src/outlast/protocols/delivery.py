@@ -159,8 +159,10 @@ async def _running(work: Awaitable[T]) -> AsyncGenerator[asyncio.Task[T], None]:
     try:
         yield task
     finally:
-        task.cancel()
-        await asyncio.gather(task, return_exceptions=True)
+        if task.cancel():
+            await asyncio.gather(task, return_exceptions=True)
+        elif not task.cancelled():
+            task.exception()  # or asyncio would report it as never seen
 
 
 async def _departure(receive: Receive) -> None:

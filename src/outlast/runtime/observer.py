@@ -10,6 +10,7 @@ from outlast.core.parts import Usage
 from outlast.core.schedules import Outcome
 from outlast.core.state import Call, Turn
 
+NOTHING = contextlib.nullcontext()  # for an observer that need not surround the work
 _ROUTINE = (*DELTAS, CallsOpened, ToolStarted)
 _NO_USAGE = Usage()
 
@@ -56,13 +57,13 @@ class Observer:
 
     def working(self, turn: Turn) -> AbstractContextManager[object]:
         """Surrounds one worker's time with a turn. `turn.worker` is set if the last one crashed."""
-        return contextlib.nullcontext()
+        return NOTHING
 
     def calling_model(self, turn: Turn, model: str) -> AbstractContextManager[object]:
-        return contextlib.nullcontext()
+        return NOTHING
 
     def running_tool(self, turn_id: str, call: Call) -> AbstractContextManager[object]:
-        return contextlib.nullcontext()
+        return NOTHING
 
 
 class Observers(Observer):
@@ -104,8 +105,13 @@ class Observers(Observer):
         return _nested([each.running_tool(turn_id, call) for each in self._all])
 
 
+def _nested(managers: list[AbstractContextManager[object]]) -> AbstractContextManager[object]:
+    wanted = [manager for manager in managers if manager is not NOTHING]
+    return _entered(wanted) if wanted else NOTHING
+
+
 @contextlib.contextmanager
-def _nested(managers: list[AbstractContextManager[object]]) -> Iterator[None]:
+def _entered(managers: list[AbstractContextManager[object]]) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         for manager in managers:
             stack.enter_context(manager)

@@ -151,8 +151,12 @@ def _listed(tools: Iterable[str]) -> str | None:
 
 
 def _tell(turn: Turn, message: str, level: int = logging.INFO, **facts: object) -> None:
-    known = {name: value for name, value in facts.items() if value is not None}
-    log.log(level, message, extra={"turn": turn.id, "agent": turn.created.agent, **known})
+    """Like `log.log`, without its search of the stack for the caller, which is always this."""
+    if log.isEnabledFor(level):
+        record = log.makeRecord(log.name, level, __file__, 0, message, (), None)
+        record.turn, record.agent = turn.id, turn.created.agent
+        vars(record).update({name: value for name, value in facts.items() if value is not None})
+        log.handle(record)
 
 
 def configure(settings: Settings) -> None:
@@ -172,12 +176,14 @@ class _Json(logging.Formatter):
     _encode = json.JSONEncoder(default=lambda value: _without_secrets(str(value))).encode
 
     def format(self, record: logging.LogRecord) -> str:
-        at = datetime.fromtimestamp(record.created, UTC)
+        at, message = datetime.fromtimestamp(record.created, UTC), record.getMessage()
+        if record.name != log.name:  # whose messages are fixed, and far the most frequent
+            message = _without_secrets(message)
         entry = {
             "time": at.isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
-            "message": _without_secrets(record.getMessage()),
+            "message": message,
             **_fields(record),
         }
         if record.exc_info:

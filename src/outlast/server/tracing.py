@@ -12,7 +12,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from outlast.core.events import Event, WaitBegan
 from outlast.core.state import Call, Turn
 from outlast.core.waits import Origin
-from outlast.runtime.observer import Observer
+from outlast.runtime.observer import NOTHING, Observer
 from outlast.server.recoveries import cause_of
 from outlast.server.wait_facts import ended_wait, kind_of
 
@@ -28,7 +28,7 @@ def _if_traced(work: Callable[P, Iterator[None]]) -> Callable[P, AbstractContext
 
     def surround(*args: P.args, **kwargs: P.kwargs) -> AbstractContextManager[object]:
         if isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
-            return contextlib.nullcontext()
+            return NOTHING
         return traced(*args, **kwargs)
 
     return surround
