@@ -14,7 +14,7 @@ import pytest
 from websockets import ConnectionClosed
 from websockets.sync.client import connect
 
-from outlast.deploy import processes, rollout
+from outlast.deploy import door, processes, rollout
 from outlast.testing import Call, Gate, ScriptedProvider, wait_until
 from tests.ahp.client import address
 from tests.deploy.project import Project, say_instructions
@@ -281,6 +281,15 @@ def test_a_failed_start_a_killed_deploy_and_a_crash_refuse_nothing(shop):
     log = [json.loads(line)["message"] for line in shop("logs", "-n", 10_000).stdout.splitlines()]
     for words in ("Starting release", "out of cheese", "charging f", "Serving shop"):
         assert any(words in message for message in log), words
+
+
+def test_the_port_is_freed_for_a_host_that_cannot_share_it(shop):
+    shop.set_grace(0.2)
+    [before] = door.find(shop.env)
+    other = "localhost" if shop.env.state.settings.host == "127.0.0.1" else "127.0.0.1"
+    shop("provision", "--host", other)
+    assert "Requests are refused meanwhile" in shop("deploy", "--restart").stderr
+    assert not processes.is_alive(before)
 
 
 def test_down_ends_a_host_that_lingers(shop):

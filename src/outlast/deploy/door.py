@@ -33,7 +33,7 @@ def is_at(env: Environment, settings: Settings) -> bool:
 @contextmanager
 def held(env: Environment) -> Iterator[Door | None]:
     """If there is one, it stays open during the block, also while no host runs."""
-    found = Door.find(folder(env))
+    found = _call(env)
     try:
         yield found
     finally:
@@ -44,13 +44,19 @@ def held(env: Environment) -> Iterator[Door | None]:
 @contextmanager
 def opened(env: Environment, settings: Settings) -> Iterator[Door]:
     """Like `held`, but one is started if there is none."""
-    if not (found := Door.find(folder(env))):
+    if not (found := _call(env)):
         _start(env, settings)
-        found = Door.find(folder(env))
+        found = _call(env)
     if not found:
         raise DeployFailed("The process that holds the port did not start. Repeat this command.")
     with closing(found):
         yield found
+
+
+def _call(env: Environment) -> Door | None:
+    if found := Door.find(folder(env)):
+        found.give_up_port()
+    return found
 
 
 def _start(env: Environment, settings: Settings) -> None:

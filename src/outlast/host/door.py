@@ -72,6 +72,12 @@ class Door:
             os.set_inheritable(descriptor, False)
         return [socket.socket(fileno=descriptor) for descriptor in descriptors]
 
-    def close(self) -> None:
-        for each in (self._answers, self._line, self.listener, self.inbox, self._outbox):
+    def give_up_port(self) -> None:
+        """For a caller that is no host, and must not keep the port busy if the door ends."""
+        for each in (self.listener, self.inbox, self._outbox):
             each.close()
+
+    def close(self) -> None:
+        self.give_up_port()
+        self._answers.close()
+        self._line.close()
