@@ -8,6 +8,8 @@ from datetime import date
 from types import UnionType
 from typing import Any, Self, get_args
 
+from starlette.routing import BaseRoute
+
 from outlast.agent import Hosted, Schedule, schedule
 from outlast.agent.delegating import with_descendants
 from outlast.agent.foreign import refuse_foreign
@@ -34,6 +36,7 @@ from outlast.server.gate import Authenticate
 from outlast.server.keyring import Keyring
 from outlast.server.logs import TurnLog
 from outlast.server.metrics import Metrics
+from outlast.server.own_routes import OwnRoutes
 from outlast.server.settings import Settings, SetupError, request_limits, tuning
 from outlast.server.tracing import Tracing
 from outlast.store import Store, StoreError, open_store
@@ -52,6 +55,7 @@ class Host:
         schedules: Their agents are hosted too, but clients can name only those in `agents`.
         deps: Live objects for tools, as `ctx.deps`.
         authenticate: Says who is behind a request that has no valid API key; None refuses it.
+        routes: Your own Starlette routes, such as a front end's. They ask for no key.
         budgets: What owners and tenants may use, or a function of `(owner, tenant)` that says.
         prices: Your own rates, by model. They replace the list prices.
         settings: By default, what the `OUTLAST_*` variables say.
@@ -65,6 +69,7 @@ class Host:
         schedules: Iterable[Schedule] = (),
         deps: object = None,
         authenticate: Authenticate | None = None,
+        routes: Iterable[BaseRoute] = (),
         budgets: Budgets = (),
         prices: Mapping[str, Price] | None = None,
         settings: Settings | None = None,
@@ -80,7 +85,7 @@ class Host:
         self.settings = settings or Settings()
         if database is not None:
             self.settings = self.settings.model_copy(update={"database": os.fspath(database)})
-        self.app = App(self, authenticate)
+        self.app = App(self, authenticate, OwnRoutes(routes))
         self._deps = deps
         self._budgets = budgets if callable(budgets) else checked_budgets(budgets)
         self._prices = checked_prices({} if prices is None else prices)

@@ -16,6 +16,7 @@ from outlast.server.faults import injected
 from outlast.server.gate import Authenticate, Gate, hide_signal_token, hide_token
 from outlast.server.keyring import Keyring
 from outlast.server.metrics import Metrics
+from outlast.server.own_routes import OwnRoutes
 from outlast.server.settings import Settings
 from outlast.server.tokens import Tokens
 
@@ -27,9 +28,11 @@ class App:
         self,
         host: contextlib.AbstractAsyncContextManager[object],
         authenticate: Authenticate | None,
+        own_routes: OwnRoutes,
     ) -> None:
         self._host = host
         self._authenticate = authenticate
+        self._own_routes = own_routes
         self._serving: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -38,10 +41,11 @@ class App:
             return
         hide_token(scope)
         # With an "app" in the scope, Starlette raises its 405 instead of sending plain text.
-        own_scope = {"app": self, **scope}
+        copied = {"app": self, **scope}
         hide_signal_token(scope)
         if self._serving:
-            await self._serving(own_scope, receive, send)
+            is_own = self._own_routes.matches(copied)
+            await (self._own_routes.app if is_own else self._serving)(copied, receive, send)
         else:
             refusal = Refusal("unavailable", "not_running", _NOT_RUNNING)
             await Reply(scope, receive, send).fail(refusal)
