@@ -29,7 +29,7 @@ class Host:
         self._sim, self._place = sim, place
         self.process = Process(world.loop, f"{'ABC'[place]}{len(world.loop.processes)}")
         self.policies = sim.policies
-        self.serving = False
+        self.serving = self.is_handing_over = False
         self.threads = []
         self.requests = []
         self.store = FaultyStore(sim, self)
@@ -116,8 +116,23 @@ class Host:
         world.reach("deploy", self.process.name)
         if world.chance(0.5):
             self.change_policies()
-        self.process.spawn(self.stop(lingers=world.chance(0.5)))
-        self._replace(world.rng.uniform(0, sim.tuning.grace_s + 0.2))
+        if self.is_handing_over:
+            return
+        if not world.sole and world.chance(0.5):
+            self.is_handing_over = True
+            self.process.spawn(self._hand_over())
+        else:
+            self.process.spawn(self.stop(lingers=world.chance(0.5)))
+            self._replace(world.rng.uniform(0, sim.tuning.grace_s + 0.2))
+
+    async def _hand_over(self):
+        """As in a redeploy: while it drains, it goes on storing commands for the other hosts."""
+        self._world.reach("handover", self.process.name)
+        draining = asyncio.create_task(self.runtime.hand_over())
+        await asyncio.sleep(self._world.rng.uniform(0, self._sim.tuning.grace_s + 1))
+        self._replace(0.01)
+        await draining
+        await self.stop(lingers=False)
 
     def change_policies(self):
         world, policies = self._world, dict(self._sim.policies)

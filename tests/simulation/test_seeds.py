@@ -19,7 +19,7 @@ SITUATIONS = """
     freeze before a commit; freeze after a commit; store outage; host cut off from the store;
     full disk; unknown outcome; lost notice; write refused; turn taken over; turn handed over;
     commit lands after its error; frozen host wakes at a claim; crash before an effect;
-    crash after an effect;
+    crash after an effect; handover;
 
     model fault: reset; model fault: server_error; model fault: rate_limit; model fault: long_wait;
     model fault: refusal; model fault: bug; model fault: early_end; model fault: stall;

@@ -116,6 +116,8 @@ class Waits:
         oldest = [each for each in fitting if each.call_id == signal.call_id][:1]
         self._require(oldest == [signal], KEPT, call_id, "took", value, "and not", oldest)
         self._used.add(signal)
+        # A spare signal that was judged while this wait was open may be stored just after it.
+        self._timed_out.discard((turn.id, signal.name))
         self._world.reach("signal by URL ends a wait" if signal.call_id else "signal ends a wait")
         if not turn.all("wait_began"):
             self._world.reach("wait ends in the turn that inherited it")
