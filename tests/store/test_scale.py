@@ -20,6 +20,7 @@ from outlast.store import (
     Sharing,
     Spend,
     Swap,
+    TurnFilter,
     TurnUpdate,
     UsageQuery,
 )
@@ -144,6 +145,10 @@ async def use_everything(store):
             await store.conversations(page, owner=owner, phases=["failed"], asking=True)
             await store.conversations(page, owner=owner, asking=True, children=True)
             await store.turns(page, owner=owner, status="in_progress", children=True)
+            outage = TurnFilter(agent="shop", cause="down", since=10**9)
+            for where in (outage, TurnFilter(since=10**9), TurnFilter(unfinished=True)):
+                await store.turns(page, owner=owner, where=where)
+            await store.conversations(page, owner=owner, head=outage)
     await store.pending_erasures(), await store.has_conversations(Caller("nobody"))
     await store.drop_failing_jobs(Caller("nobody"), 3)
     ending = TurnUpdate("t", "failed", ended_at=1)

@@ -1,16 +1,14 @@
 """`outlast checkpoints`: what each turn did to its workspace, and going back to it."""
 
 import time
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import msgspec
 import typer
 
 from outlast.cli.output import fail, say, write, write_json
-from outlast.cli.session import AgentOption, IdArgument, Session, connected
+from outlast.cli.session import AgentOption, IdArgument, Session, connected, read_reply
 from outlast.client.transport import SILENCE_TIMEOUT_S
-
-T = TypeVar("T")
 
 FILES_SHOWN = 20  # for each checkpoint; --json has them all
 
@@ -58,7 +56,7 @@ def list_checkpoints(
         fail(f"The server names no conversation for {turn_id}. Give one with --conversation.")
     path = ("conversations", conversation, "checkpoints")
     reply = session.client.send(f"list the checkpoints of {conversation}", "GET", *path).json()
-    checkpoints = _read(reply, _List).data
+    checkpoints = read_reply(reply, _List, "checkpoints").data
     if session.as_json:
         write_json(reply)
     elif checkpoints:
@@ -74,7 +72,7 @@ def diff(session: Session, turn_id: IdArgument = None, agent: AgentOption = None
     turn_id = session.chosen(turn_id, agent)
     path = ("responses", turn_id, "checkpoint")
     reply = session.client.send(f"get the checkpoint of {turn_id}", "GET", *path).json()
-    patch = _read(reply, _Diff).diff
+    patch = read_reply(reply, _Diff, "checkpoints").diff
     if session.as_json:
         write_json(reply)
     elif patch:
@@ -94,13 +92,6 @@ def restore(session: Session, turn_id: IdArgument = None, agent: AgentOption = N
     if session.as_json:
         write_json(reply)
     say(f"The workspace is as {turn_id} left it.")
-
-
-def _read(reply: Any, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(reply, shape)
-    except msgspec.ValidationError as error:
-        fail(f"The reply is not about checkpoints ({error}). Is the server an Outlast host?")
 
 
 def _describe(checkpoint: _Checkpoint) -> str:

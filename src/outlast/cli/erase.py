@@ -1,14 +1,15 @@
 """`outlast erase`: remove all that an owner has."""
 
 import time
-from typing import Annotated, Any
+from typing import Annotated
 
 import msgspec
 import typer
 
 from outlast.cli import prompts
-from outlast.cli.output import fail, say, write_json
-from outlast.cli.session import Session, connected
+from outlast.cli.output import ExitCode, fail, say, write_json
+from outlast.cli.session import Session, connected, read_reply
+from outlast.client import ClientError
 
 POLL_S = 1
 
@@ -41,15 +42,15 @@ def erase(
         say("The request is stored. It is carried out even if you stop waiting.", dim=True)
     while (erasure := _read(reply)).status != "completed":
         time.sleep(POLL_S)
-        reply = send("look at the erasure", "GET", "erasures", erasure.id).json()
+        try:
+            reply = send("look at the erasure", "GET", "erasures", erasure.id).json()
+        except ClientError as error:
+            fail(f"{error} The erasure goes on all the same.", ExitCode.LOST)
     if session.as_json:
         write_json(reply)
     else:
         say(f"Nothing of {whom} is left ({erasure.id}).")
 
 
-def _read(reply: Any) -> _Erasure:
-    try:
-        return msgspec.convert(reply, _Erasure)
-    except msgspec.ValidationError as error:
-        fail(f"The reply is not about an erasure ({error}). Is the server an Outlast host?")
+def _read(reply: object) -> _Erasure:
+    return read_reply(reply, _Erasure, "an erasure")

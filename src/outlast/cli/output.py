@@ -17,7 +17,7 @@ class ExitCode(IntEnum):
     OK = 0
     FAILED = 1
     REFUSED = 2  # misuse too
-    LOST = 3  # contact was lost while the turn goes on
+    LOST = 3  # the server or the connection failed, so the work may or may not be done
     INTERRUPTED = 130
 
 
@@ -67,5 +67,9 @@ def json_or_text(argument: str) -> object:
 
 
 def write_table(rows: Sequence[Sequence[str]]) -> None:
+    write(table(rows))
+
+
+def table(rows: Sequence[Sequence[str]]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    write("".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows))
+    return "".join("  ".join(map(str.ljust, row, widths)).rstrip() + "\n" for row in rows)

@@ -2,15 +2,14 @@
 
 import time
 import uuid
-from typing import Annotated, Any, TypeVar
+from typing import Annotated
 
 import msgspec
 import typer
 
-from outlast.cli.output import fail, say, write, write_json, write_table
-from outlast.cli.session import Session, connected
+from outlast.cli.output import say, write, write_json, write_table
+from outlast.cli.session import Session, connected, read_reply
 
-T = TypeVar("T")
 Time = Annotated[int, msgspec.Meta(ge=0, lt=2**37)]
 
 app = typer.Typer(help="Work with a host's schedules. It takes the all_owners permission.")
@@ -48,7 +47,7 @@ class _Run(msgspec.Struct):
 def list_schedules(session: Session) -> None:
     """List the schedules, with their last and next times in your time zone."""
     reply = session.client.send("list the schedules", "GET", "schedules").json()
-    schedules = _read(reply, _List).data
+    schedules = read_reply(reply, _List, "schedules").data
     if session.as_json:
         write_json(reply)
     elif schedules:
@@ -67,19 +66,12 @@ def run(
     headers = {"Idempotency-Key": str(uuid.uuid4())}
     path = ("schedules", name, "run")
     reply = session.client.send(f"run the schedule {name}", "POST", *path, headers=headers).json()
-    turn_id = _read(reply, _Run).response_id
+    turn_id = read_reply(reply, _Run, "schedules").response_id
     if session.as_json:
         write_json(reply)
     else:
         write(f"{turn_id}\n")
         session.suggest("To follow it", "responses", "follow", turn_id)
-
-
-def _read(reply: Any, shape: type[T]) -> T:
-    try:
-        return msgspec.convert(reply, shape)
-    except msgspec.ValidationError as error:
-        fail(f"The reply is not about schedules ({error}). Is the server an Outlast host?")
 
 
 def _row(schedule: _Schedule) -> tuple[str, ...]:

@@ -8,14 +8,25 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
+import msgspec
 import typer
 
 from outlast.cli.endpoint import ApiKeyOption, Endpoint, EndpointOption, LocalOption, resolve
 from outlast.cli.output import ExitCode, JsonOption, fail, say
 from outlast.cli.project import EnvOption
-from outlast.client import Client, ClientError, ContactLost, HTTPError, Unreachable
+from outlast.client import (
+    Client,
+    ClientError,
+    ContactLost,
+    HTTPError,
+    Notice,
+    ProtocolError,
+    Unreachable,
+)
+
+T = TypeVar("T")
 
 
 class Protocol(StrEnum):
@@ -41,7 +52,7 @@ class _Client(Client):
             server.url,
             api_key=server.api_key,
             home=_home(),
-            on_notice=lambda notice: say(notice.message, dim=True),
+            on_notice=say_notice,
         )
         if server.tunnel:
             self._transport.dial(server.tunnel)
@@ -87,16 +98,38 @@ def connected(command: Callable[..., None]) -> Callable[..., None]:
         flags = ("--endpoint", server.url) if endpoint else ("--env", env) if env else ()
         try:
             command(Session(_Client(server), json, ("--local",) if local else flags), **own)
-        except ContactLost as error:
-            fail(str(error), ExitCode.LOST)
         except ClientError as error:
-            fail(explain(error))
+            fail(explain(error), exit_code(error))
 
     # Typer reads a command's options from its signature.
     _, *options = inspect.signature(command).parameters.values()
     *shared, _ = inspect.signature(run).parameters.values()
     vars(run)["__signature__"] = inspect.Signature([*options, *shared])
     return functools.update_wrapper(run, command)
+
+
+def say_notice(notice: Notice) -> None:
+    say(notice.message, dim=True)
+
+
+def read_reply(reply: object, shape: type[T], about: str) -> T:
+    """For the routes that only Outlast has."""
+    try:
+        return msgspec.convert(reply, shape)
+    except msgspec.ValidationError as error:
+        message = f"The reply is not about {about} ({error}). Is the server an Outlast host?"
+        raise ProtocolError(message) from None
+
+
+def exit_code(error: ClientError, *, after_a_change: bool = False) -> ExitCode:
+    """REFUSED says that nothing was done. After a failure on the way, nobody knows."""
+    if isinstance(error, HTTPError):
+        is_lost = error.status >= 500 or error.status == 408
+    elif isinstance(error, Unreachable):
+        is_lost = error.sent or after_a_change
+    else:
+        is_lost = isinstance(error, ContactLost | ProtocolError)
+    return ExitCode.LOST if is_lost else ExitCode.REFUSED
 
 
 def explain(error: ClientError) -> str:

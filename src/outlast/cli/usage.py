@@ -5,8 +5,8 @@ from typing import Annotated
 import msgspec
 import typer
 
-from outlast.cli.output import fail, say, write_json, write_table
-from outlast.cli.session import Session, connected
+from outlast.cli.output import say, write_json, write_table
+from outlast.cli.session import Session, connected, read_reply
 
 _KEYS = ("day", "tenant", "owner", "agent", "model")
 
@@ -49,10 +49,7 @@ def usage(
     asked = {"group_by": groups, "since": since, "until": until, "owner": owner, "tenant": tenant}
     query = {name: value for name, value in asked.items() if value is not None}
     reply = session.client.send("read the usage", "GET", "usage", query=query).json()
-    try:
-        rows = msgspec.convert(reply, _Report).data
-    except msgspec.ValidationError as error:
-        fail(f"The reply is not about usage ({error}). Is the server an Outlast host?")
+    rows = read_reply(reply, _Report, "usage").data
     if session.as_json:
         write_json(reply)
     elif any(row.calls for row in rows):

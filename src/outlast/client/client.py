@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+from outlast.client import listing
 from outlast.client.errors import Busy, ClientError, HTTPError, StateError
 from outlast.client.invocations import Invocations
 from outlast.client.reading import Place
@@ -20,7 +21,6 @@ from outlast.client.wire import (
     Response,
     check_id,
     parse_exceptions,
-    parse_page,
     parse_response,
 )
 
@@ -98,12 +98,27 @@ class Client:
         conversation: str | None = None,
         status: str | None = None,
         children: bool = False,
+        agent: str | None = None,
+        owner: str | None = None,
+        tenant: str | None = None,
+        cause: str | None = None,
+        since: listing.Time | None = None,
+        until: listing.Time | None = None,
+        unfinished: bool = False,
     ) -> Page:
-        """One page of turns, the newest first."""
-        query = {"limit": limit, "after": after, "conversation": conversation, "status": status}
-        query["children"] = "true" if children else None
-        reply = self._transport.send("list responses", "GET", "responses", query=query)
-        return parse_page(reply.json())
+        """Up to `limit` turns, the newest first. It raises if the server ignores a filter.
+
+        A time is a datetime, a timedelta for how long ago, or text such as "2h" or "2026-03-01".
+        """
+        filters = {"conversation": conversation, "status": status, "agent": agent, "cause": cause}
+        filters |= {"owner": owner, "tenant": tenant, **listing.bounds(since, until)}
+        filters["children"] = "true" if children else None
+        filters["unfinished"] = "true" if unfinished else None
+        found = Page([])
+        for page in listing.pages(self._transport, filters, limit, after, self._on_notice):
+            found.data += page.data
+            found.has_more = page.has_more
+        return found
 
     def exceptions(self, turn_id: str) -> Sequence[str]:
         """What the latest exceptions in a turn said, oldest first. It takes `resolve`."""

@@ -29,6 +29,10 @@ class ProtocolError(ClientError):
     """The server sent something malformed, oversized, or about another turn."""
 
 
+class Oversized(ProtocolError):
+    """One reply or event is over the client's limit."""
+
+
 class ContactLost(ClientError):
     """The client gave up on work that may well be going on."""
 

@@ -16,7 +16,7 @@ from urllib.parse import SplitResult, quote, urlencode, urlsplit
 
 import msgspec
 
-from outlast.client.errors import ClientError, HTTPError, ProtocolError, Unreachable
+from outlast.client.errors import ClientError, HTTPError, Oversized, ProtocolError, Unreachable
 from outlast.client.wire import NOTE, SNAPSHOT, Event, parse_event
 
 LIMIT_MIB = 16
@@ -94,7 +94,7 @@ class Reply:
             raise ProtocolError(f"{self.doing}: malformed {what} ({error}).") from None
 
     def _oversized(self, what: str) -> ProtocolError:
-        return ProtocolError(f"{self.doing}: one {what} is over the limit of {LIMIT_MIB} MiB.")
+        return Oversized(f"{self.doing}: one {what} is over the limit of {LIMIT_MIB} MiB.")
 
 
 class Transport:

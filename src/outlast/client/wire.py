@@ -164,6 +164,12 @@ class Response(Struct):
         return self.status == "failed" and self.outlast is not None and self.outlast.resumable
 
     @property
+    def cause(self) -> str | None:
+        """The exact code of its failure. `error.code` is only the nearest that SDKs know."""
+        error = self.outlast.errors[-1] if self.outlast and self.outlast.errors else self.error
+        return str(error.code) if self.status == "failed" and error and error.code else None
+
+    @property
     def waits(self) -> list[OpenWait]:
         return self.outlast.waits if self.outlast else []
 

@@ -41,6 +41,19 @@ def decode(data: bytes) -> Event:
     return event
 
 
+def failure_marks(code: str) -> tuple[tuple[bytes, bytes], ...]:
+    """How a stored ending begins, and what it holds if it failed with this code.
+
+    There is a pair for each way in which `seal` writes. No text can pass for a mark, since the
+    quotes in it are escaped.
+    """
+    quoted = _encoder.encode(mend(code))
+    return (
+        (b'{"type":"ended",', b'"failure":{"code":%b,' % quoted),
+        (b'{"type": "ended"', b'"failure": {"code": %b,' % quoted),
+    )
+
+
 def _newer_format() -> Refusal:
     message = (
         f"A newer release of Outlast stored this turn, and this one reads up to format {FORMAT}. "

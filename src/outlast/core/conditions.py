@@ -17,6 +17,12 @@ class Condition(Value):
             message = f"The turn is now {turn.status}, at attempt {attempt}. Look at it again."
             raise Refusal("conflict", "turn_changed", message)
 
+    def check_needless(self, turn: Turn) -> None:
+        """For a cancel that would change nothing. An ended turn keeps its status as it is left."""
+        if self.status and turn.ending:
+            message = "The turn has been answered or given up, so nothing is left to cancel."
+            raise Refusal("conflict", "turn_changed", message)
+
     def check_outcomes(self, turn: Turn) -> None:
         """For the turn, and for each descendant that would be stopped with it."""
         if self.known_outcomes and turn.unknown_calls:

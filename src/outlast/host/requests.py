@@ -18,7 +18,7 @@ from outlast.protocols.limits import RequestLimits
 from outlast.protocols.responses.conversations import list_conversations
 from outlast.protocols.responses.creating import create_turn
 from outlast.protocols.responses.items import content_json
-from outlast.protocols.responses.routes import ResponsePaging, listed_records
+from outlast.protocols.responses.listing import ResponsePaging, listed_records
 from outlast.protocols.responses.shapes import CreateResponse
 from outlast.runtime import Runtime
 

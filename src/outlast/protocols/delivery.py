@@ -11,6 +11,7 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from outlast.core.callers import Caller
+from outlast.core.conditions import ALWAYS, Condition
 from outlast.core.refusals import Refusal
 from outlast.protocols.errors import error_event
 from outlast.runtime import Runtime
@@ -146,9 +147,11 @@ class EventStream(_Delivery):
         return True
 
 
-async def cancel_and_wait(runtime: Runtime, caller: Caller, turn_id: str) -> None:
+async def cancel_and_wait(
+    runtime: Runtime, caller: Caller, turn_id: str, condition: Condition = ALWAYS
+) -> None:
     """Returns when the turn has ended, or sooner if no worker is there to end it."""
-    ending_id = await runtime.cancel(caller, turn_id)
+    ending_id = await runtime.cancel(caller, turn_id, condition)
     with contextlib.suppress(TimeoutError, Refusal):
         await asyncio.wait_for(runtime.outcome(ending_id), CANCEL_PATIENCE_S)
 

@@ -28,6 +28,7 @@ async def cancel(
         else:
             t = commands.cancel(conversation, turn, caller, env.now())
         if t.conversation == conversation:
+            condition.check_needless(turn)
             return None
         for descendant in await ledger.descendants(turn):
             condition.check_outcomes(descendant)

@@ -1,7 +1,8 @@
 """What the runtime needs of a database. A store keeps and guards; it knows no turn rules.
 
 Times are milliseconds since the epoch. Leases and jobs run on the store's own clock, and wake
-times on the caller's. Events and mail are opaque bytes. Every method may raise StoreUnavailable.
+times on the caller's. Events and mail are opaque bytes, which a filter may search for marks that
+the codec gives it. Every method may raise StoreUnavailable.
 """
 
 from collections.abc import AsyncIterator, Callable, Collection, Mapping, Sequence
@@ -223,6 +224,23 @@ class Page(Value, kw_only=True):
     order: Literal["asc", "desc"] = "desc"
 
 
+class TurnFilter(Value):
+    """Narrows a list. The times include their bounds, and go by a turn's latest change.
+
+    That is when it ended for good. Until then it is when its conversation last changed, or for a
+    queued turn when it was created.
+    """
+
+    agent: str | None = None  # its own, or that of the turn that it descends from
+    cause: str | None = None  # it has failed, with this code in its latest ending
+    since: int | None = None
+    until: int | None = None
+    unfinished: bool = False  # it has not ended for good, or its conversation awaits answers to it
+
+
+ANY_TURN = TurnFilter()
+
+
 class Notice(Value):
     """A hint that another process wrote something. Hints may be lost, so readers also poll."""
 
@@ -337,6 +355,7 @@ class Store(Protocol):
         conversation_id: str | None = None,
         status: Status | None = None,
         children: bool = False,
+        where: TurnFilter = ANY_TURN,
     ) -> list[TurnRecord]:
         """Turns by id, without hidden ones and notes (which have no agent).
 
@@ -353,10 +372,12 @@ class Store(Protocol):
         phases: Collection[Phase] = (),
         asking: bool = False,
         children: bool = False,
+        head: TurnFilter = ANY_TURN,
     ) -> list[Conversation]:
         """Conversations by `updated_at` and then id, without hidden or undecodable ones.
 
         With `phases`, `asking` or both: only those that are in one of the phases, or are asking.
+        The latest turn must have the agent and cause of `head`, and its times bound `updated_at`.
         """
 
     async def reservation(self, name: str) -> Reservation | None: ...

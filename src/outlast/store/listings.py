@@ -1,53 +1,119 @@
-"""The statements for one page of turns or conversations. Each reads only that page of an index."""
+"""The statements for one page of turns or conversations.
 
-from collections.abc import Collection, Sequence
-from typing import Any, get_args
+Each reads only that page of an index, and the entries before it that a filter passes over.
+"""
 
+import json
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, NamedTuple, get_args
+
+from outlast.core import codec, ids
 from outlast.core.callers import Scope
 from outlast.core.events import EndStatus
 from outlast.core.records import Phase, Status
-from outlast.store.contract import Page
+from outlast.store.contract import Page, TurnFilter
 from outlast.store.rows import CONVERSATION_COLUMNS, NO_TENANT, TURN_COLUMNS
 
 STATUSES = ("queued", "in_progress", *get_args(EndStatus))
+UNFINISHED = ("queued", "in_progress", "failed")
 PHASES = get_args(Phase)
+
+_CHANGED_AT = """coalesce(ended_at, (
+    SELECT CASE WHEN its.head = turns.id THEN its.updated_at END
+    FROM conversations AS its WHERE its.id = turns.conversation_id
+), created_at)"""
 
 Statement = tuple[Any, ...]  # the SQL, and then its parameters
 
 
+class Spelling(NamedTuple):
+    """Where the two databases differ."""
+
+    listed_id: str  # as the indexes for listing turns have it
+    find: str  # the function for the place of its second argument in its first, or 0
+
+
 def turns(
     page: Page,
-    listed_id: str,
+    spelling: Spelling,
     scope: Scope,
     conversation_id: str | None,
     status: Status | None,
     children: bool,
-) -> Statement:
-    """Each row is TURN_COLUMNS and one more."""
-    listing = _Listing(page, "turns", f"{TURN_COLUMNS}, {listed_id} AS place", ("place",))
-    listing.where("NOT hidden")
-    listing.where("agent <> ''")
-    if page.after is not None:
-        listing.where(f"{listed_id} {listing.beyond} ?", page.after)
-    if conversation_id is None:
+    where: TurnFilter,
+) -> Iterator[Statement]:
+    """To be run in order until the page is full. Each row is TURN_COLUMNS and one more."""
+    statuses = [status] if status else ["failed"] if where.cause else STATUSES
+
+    def start(place: str) -> _Listing:
+        listing = _Listing(page, "turns", f"{TURN_COLUMNS}, {place} AS place", ("place",))
+        listing.where("NOT hidden")
+        listing.where("agent <> ''")
+        if page.after is not None:
+            listing.where(f"{place} {listing.beyond} ?", page.after)
+        for condition in _agent_and_cause(listing, spelling, where):
+            listing.where(condition)
+        listing.between(_CHANGED_AT, where)
+        return listing
+
+    def by_conversation(listing: _Listing) -> Statement:
+        # As expressions, these cannot lure a planner away from the index by conversation.
+        for column, value in columns_of(scope).items():
+            listing.equal(f"{column} || ''", value)
+        listing.equal("status || ''", status)
+        if where.unfinished:
+            listing.where(f"(ended_at IS NULL OR {_awaited(listing, scope)})")
+        return listing.select(), *listing.parameters
+
+    def by_status(listing: _Listing) -> Statement:
         listing.owned_by(scope, anyone="format >= 0")
-        return listing.merged(listing.each("status", [status] if status else STATUSES), children)
-    listing.equal("conversation_id", conversation_id)
-    # As expressions, these cannot lure a planner away from the conversation's index.
-    for column, value in columns_of(scope).items():
-        listing.equal(f"{column} || ''", value)
-    listing.equal("status || ''", status)
-    return listing.select(), *listing.parameters
+        if not where.unfinished:
+            return listing.merged(listing.each("status", statuses), children)
+        working = listing.each("status", [each for each in statuses if each in UNFINISHED])
+        choices = [f"{each} AND ended_at IS NULL" for each in working]
+        if "completed" in statuses:
+            choices.append(_awaited(listing, scope))
+        return listing.merged(choices or ["FALSE"], children)
+
+    listing = start(spelling.listed_id)
+    if conversation_id is not None:
+        listing.equal("conversation_id", conversation_id)
+        yield by_conversation(listing)
+    elif where.since is None or where.unfinished:
+        yield by_status(listing)
+    else:
+        # Ids sort by creation time, which saves going through all of history. The older turns
+        # that have changed since are found by their conversations, which are indexed by time.
+        first_id, older = ids.new_id("resp", where.since, 0), start("id || ''")
+        listing.where(f"{spelling.listed_id} >= ?", first_id)
+        older.where("id || '' < ?", first_id)
+        changed = (
+            f"{_in_phases(older, scope, PHASES)} AND updated_at >= {older.placeholder(where.since)}"
+        )
+        older.where(f"conversation_id IN (SELECT id FROM conversations WHERE {changed})")
+        if not children:
+            older.where("NOT child")
+        both = [by_status(listing), by_conversation(older)]
+        yield from both if page.order == "desc" else reversed(both)
 
 
 def conversations(
-    page: Page, scope: Scope, phases: Collection[Phase], asking: bool, children: bool
+    page: Page,
+    spelling: Spelling,
+    scope: Scope,
+    phases: Collection[Phase],
+    asking: bool,
+    children: bool,
+    head: TurnFilter,
 ) -> Statement:
     """Each row is CONVERSATION_COLUMNS, `updated_at` and `id`."""
     columns = f"{CONVERSATION_COLUMNS}, updated_at, id"
     listing = _Listing(page, "conversations", columns, ("updated_at", "id"))
     listing.where("NOT hidden")
     listing.owned_by(scope, anyone="version >= 0")
+    listing.between("updated_at", head)
+    for condition in _agent_and_cause(listing, spelling, head):
+        listing.where(f"(SELECT {condition} FROM turns WHERE turns.id = conversations.head)")
     if page.after is not None:
         # Another owner's id must be no better a cursor than an unknown one.
         owned = "".join(
@@ -58,6 +124,37 @@ def conversations(
         listing.where(f"(updated_at, id) {listing.beyond} {cursor}", page.after)
     choices = listing.each("phase", sorted(set(phases)) if phases or asking else PHASES)
     return listing.merged([*choices, "asking"] if asking else choices, children)
+
+
+def _agent_and_cause(listing: "_Listing", spelling: Spelling, where: TurnFilter) -> Iterator[str]:
+    """Conditions on a row of `turns`. What has no column is searched for in the stored JSON."""
+    find, given = spelling.find, listing.placeholder
+    if where.agent is not None:
+        root = given(f'"root_agent":{json.dumps(where.agent)}')
+        yield f"""(agent = {given(where.agent)} OR (child AND (
+            SELECT {find}(its.record, {root}) > 0
+            FROM conversations AS its WHERE its.id = turns.conversation_id
+        )))"""
+    if where.cause is not None:
+        starts, marks = zip(*codec.failure_marks(where.cause), strict=True)
+        is_ending = f"substr(body, 1, {len(starts[0])}) IN ({', '.join(map(given, starts))})"
+        has_cause = " OR ".join(f"{find}(body, {given(mark)}) > 0" for mark in marks)
+        yield f"""CASE WHEN status = 'failed' THEN (
+            SELECT {has_cause} FROM events WHERE turn = turns.number AND {is_ending}
+            ORDER BY position DESC LIMIT 1
+        ) END"""
+
+
+def _awaited(listing: "_Listing", scope: Scope) -> str:
+    awaiting = _in_phases(listing, scope, ["awaiting"])
+    return f"turns.id IN (SELECT head FROM conversations WHERE {awaiting})"
+
+
+def _in_phases(listing: "_Listing", scope: Scope, phases: Sequence[str]) -> str:
+    """A condition on `conversations` that names every column of an index before `updated_at`."""
+    names = ", ".join(map(listing.placeholder, phases))
+    whose = " AND ".join(listing.ownership(scope, anyone="version >= 0"))
+    return f"NOT hidden AND {whose} AND phase IN ({names}) AND child IN (FALSE, TRUE)"
 
 
 def columns_of(scope: Scope) -> dict[str, str]:
@@ -86,14 +183,22 @@ class _Listing:
         if value is not None:
             self.where(f"{column} = ?", value)
 
+    def between(self, time: str, bounds: TurnFilter) -> None:
+        for comparison, bound in ((">=", bounds.since), ("<=", bounds.until)):
+            if bound is not None:
+                self.where(f"{time} {comparison} {self.placeholder(bound)}")
+
     def owned_by(self, scope: Scope, anyone: str) -> None:
+        self._conditions += self.ownership(scope, anyone)
+
+    def ownership(self, scope: Scope, anyone: str) -> Iterator[str]:
         """`anyone` is always true. PostgreSQL's index of every owner's rows serves only statements
         that say it, so it is never sifted for one owner's few. So it is with a tenant's index.
         """
         for column, value in columns_of(scope).items():
-            self.equal(column, value)
+            yield f"{column} = {self.placeholder(value)}"
         if scope.owner is None:
-            self.where(anyone if scope.tenant is None else "tenant <> '' AND length(owner) > 0")
+            yield anyone if scope.tenant is None else "tenant <> '' AND length(owner) > 0"
 
     def select(self, *conditions: str) -> str:
         return f"{self._head} WHERE {' AND '.join([*self._conditions, *conditions])} {self._tail}"
@@ -108,6 +213,6 @@ class _Listing:
         union = " UNION ".join(f"SELECT * FROM ({page}) AS page" for page in pages)
         return f"SELECT * FROM ({union}) AS pages {self._tail}", *self.parameters
 
-    def placeholder(self, value: str) -> str:
+    def placeholder(self, value: str | bytes | int) -> str:
         self.parameters.append(value)
         return f"${len(self.parameters)}"

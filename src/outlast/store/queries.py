@@ -13,7 +13,16 @@ from outlast.core.callers import Scope
 from outlast.core.records import Conversation, Job, Phase, Reservation, Status
 from outlast.core.refusals import Refusal
 from outlast.store import listings, logs, rows, usage
-from outlast.store.contract import ApiKey, Mail, Page, TurnRecord, UsageGroup, UsageQuery
+from outlast.store.contract import (
+    ANY_TURN,
+    ApiKey,
+    Mail,
+    Page,
+    TurnFilter,
+    TurnRecord,
+    UsageGroup,
+    UsageQuery,
+)
 from outlast.store.erasures import ErasureQueries
 from outlast.store.migrations import FORMAT
 from outlast.store.rows import CONVERSATION_COLUMNS, TURN_COLUMNS, Row, unescape
@@ -29,7 +38,7 @@ LINE = """WITH RECURSIVE line (member, parent, depth) AS (
 
 
 class Queries(ErasureQueries, ABC):
-    _listed_id = "id"  # as the indexes for listing turns have it
+    _spelling = listings.Spelling(listed_id="id", find="instr")
 
     @abstractmethod
     async def _read(self, sql: str, *parameters: Any) -> Sequence[Row]: ...
@@ -104,10 +113,16 @@ class Queries(ErasureQueries, ABC):
         conversation_id: str | None = None,
         status: Status | None = None,
         children: bool = False,
+        where: TurnFilter = ANY_TURN,
     ) -> list[TurnRecord]:
-        scope = Scope(owner, tenant)
-        statement = listings.turns(page, self._listed_id, scope, conversation_id, status, children)
-        return [rows.to_turn(row[:-1]) for row in await self._read(*statement)]
+        scope, found = Scope(owner, tenant), list[Row]()
+        for statement in listings.turns(
+            page, self._spelling, scope, conversation_id, status, children, where
+        ):
+            found += await self._read(*statement)
+            if len(found) >= page.limit:
+                break
+        return [rows.to_turn(row[:-1]) for row in found[: page.limit]]
 
     async def conversations(
         self,
@@ -118,10 +133,13 @@ class Queries(ErasureQueries, ABC):
         phases: Collection[Phase] = (),
         asking: bool = False,
         children: bool = False,
+        head: TurnFilter = ANY_TURN,
     ) -> list[Conversation]:
         scope, listed = Scope(owner, tenant), list[Conversation]()
         while True:
-            found = await self._read(*listings.conversations(page, scope, phases, asking, children))
+            found = await self._read(
+                *listings.conversations(page, self._spelling, scope, phases, asking, children, head)
+            )
             readable = [each for row in found if (each := rows.to_conversation(row[:-2]))]
             listed += readable
             if len(readable) == len(found):

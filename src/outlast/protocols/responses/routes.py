@@ -6,25 +6,25 @@ from collections.abc import AsyncGenerator, Mapping
 from typing import Annotated, Any
 
 from msgspec import UNSET, Meta, Struct
-from msgspec.structs import replace
 from starlette.responses import Response
 
 from outlast.agent import Hosted
+from outlast.core.conditions import Condition
 from outlast.core.records import Status
 from outlast.core.retries import Resolution, Verified
-from outlast.protocols.bodies import Id, Json, checked
+from outlast.protocols.bodies import Json, checked
 from outlast.protocols.delivery import AwaitedReply, EventStream, Receipt, cancel_and_wait
 from outlast.protocols.endpoints import Endpoint, Exchange, json_reply
 from outlast.protocols.errors import invalid
 from outlast.protocols.pacing import give_way
-from outlast.protocols.paging import OwnedPaging, PageWriter, Paging, listing, page_of
+from outlast.protocols.paging import Paging, listing, page_of
 from outlast.protocols.responses import shapes
 from outlast.protocols.responses.creating import create_turn
 from outlast.protocols.responses.items import input_items, item_id
+from outlast.protocols.responses.listing import ResponsePaging, list_responses
 from outlast.protocols.responses.projection import Projection
-from outlast.protocols.responses.reading import existing_turn, listed_turn
+from outlast.protocols.responses.reading import existing_turn
 from outlast.runtime import Runtime
-from outlast.store import TurnRecord
 
 
 class Retrieval(Struct):
@@ -34,10 +34,12 @@ class Retrieval(Struct):
     include_obfuscation: bool = False  # a hint that changes nothing
 
 
-class ResponsePaging(OwnedPaging, kw_only=True):
-    conversation: Id | None = None
+class Cancelling(Struct):
+    """Each given one must hold, or nothing is cancelled."""
+
+    attempt: shapes.Count | None = None
     status: Status | None = None
-    children: bool | None = None  # by default, only those that `status=failed` finds to retry
+    known_outcomes: bool = False
 
 
 class ItemPaging(Paging, kw_only=True):
@@ -68,23 +70,11 @@ async def retrieve_response(exchange: Exchange) -> Response:
     return json_reply(await _snapshot(exchange.runtime, record.id))
 
 
-async def list_responses(exchange: Exchange) -> Response:
-    """List turns, newest first by default."""
-    runtime, query = exchange.runtime, exchange.query(ResponsePaging)
-    records = await listed_records(exchange, query)
-    page = PageWriter(query, exchange.limits)
-    for record in records:
-        if page.full:
-            return page.reply(has_more=True)
-        if shown := await listed_turn(runtime, record):
-            await page.add(shown)
-    # If some were erased since they were listed, the extra record has filled the page.
-    return page.reply(has_more=len(records) > query.limit)
-
-
 async def cancel_response(exchange: Exchange) -> Response:
     """Cancel a turn. One that has ended for good stays as it is."""
-    await cancel_and_wait(exchange.runtime, exchange.caller, exchange.path())
+    query = exchange.query(Cancelling)
+    condition = Condition(query.attempt, query.status, query.known_outcomes)
+    await cancel_and_wait(exchange.runtime, exchange.caller, exchange.path(), condition)
     return json_reply(await _snapshot(exchange.runtime, exchange.path()))
 
 
@@ -143,42 +133,6 @@ async def retrieve_model(exchange: Exchange) -> Response:
     return json_reply(_model(exchange.runtime.env.agent(exchange.caller, exchange.path())))
 
 
-async def listed_records(exchange: Exchange, query: ResponsePaging) -> list[TurnRecord]:
-    """A page of them and at least one more, if there are that many."""
-    runtime, store = exchange.runtime, exchange.runtime.env.store
-    if query.conversation:
-        await runtime.conversations.get(exchange.caller, query.conversation)
-    only_to_retry = query.children is None and query.status == "failed"
-    scope = exchange.caller.scope(query.owner, query.tenant)
-
-    async def is_listed(record: TurnRecord) -> bool:
-        if not await runtime.sees(exchange.caller, record):
-            return False
-        if query.conversation or not record.child:
-            return True
-        if only_to_retry and record.ended_at is not None:
-            return False
-        return not await runtime.conversations.is_orphan(
-            await store.conversation(record.conversation_id)
-        )
-
-    page, found = query.with_one_more, list[TurnRecord]()
-    while len(found) <= query.limit:
-        read = await store.turns(
-            page,
-            owner=scope.owner,
-            tenant=scope.tenant,
-            conversation_id=query.conversation,
-            status=query.status,
-            children=query.children or only_to_retry,
-        )
-        found += [record for record in read if await is_listed(record)]
-        if len(read) < page.limit:
-            break
-        page = replace(page, after=read[-1].id, limit=100)
-    return found
-
-
 async def _snapshot(runtime: Runtime, turn_id: str) -> Json:
     return (await existing_turn(runtime, turn_id)).snapshot()
 
@@ -233,7 +187,7 @@ ENDPOINTS = (
     Endpoint("GET", "/responses", list_responses, "Response[]", query=ResponsePaging),
     Endpoint("GET", "/responses/{id}", retrieve_response, "Response", query=Retrieval),
     Endpoint("DELETE", "/responses/{id}", delete_response, "Deleted"),
-    Endpoint("POST", "/responses/{id}/cancel", cancel_response, "Response"),
+    Endpoint("POST", "/responses/{id}/cancel", cancel_response, "Response", query=Cancelling),
     Endpoint("POST", "/responses/{id}/retry", retry_response, "Response", shapes.RetryResponse),
     Endpoint("GET", "/responses/{id}/input_items", list_input_items, "Item[]", query=ItemPaging),
     Endpoint("GET", "/responses/{id}/exceptions", list_exceptions, "Raised[]", query=Paging),

@@ -20,9 +20,9 @@ from outlast.protocols.transcript.listing import PAGE_SIZE, summary
 from outlast.protocols.view import View, approvals, resumable, waits_json
 from outlast.runtime import Runtime
 from outlast.runtime.ledger import not_found
-from outlast.store import Page
+from outlast.store import Page, TurnFilter
 
-# By one request, since agents, times and causes have no index.
+# By one request, since the store cannot tell what a caller may see, or what a turn waits for.
 MOST_CONVERSATIONS = 2000
 MOST_LOGS = 200
 BATCH = 250
@@ -31,6 +31,17 @@ MOST_MESSAGE_CHARS = 300
 Name = Annotated[str, Meta(min_length=1, max_length=200)]
 State = Literal["running", "waiting", "failed"]
 
+_WAITS = (
+    "approval",
+    "child",
+    "client",
+    "provider",
+    "question",
+    "retry",
+    "signal",
+    "time",
+    "worker",
+)
 _PHASES: dict[State | None, tuple[Phase, ...]] = {
     None: ("running", "awaiting", "failed"),
     "running": ("running",),
@@ -51,10 +62,11 @@ class Filter(Struct):
     since: int = 0
     until: int | None = None
 
-    def admits(self, conversation: Conversation) -> bool:
-        """As far as can be told without a log."""
-        in_time = self.until is None or conversation.updated_at <= self.until
-        return in_time and self.agent in (None, conversation.agent)
+    @property
+    def of_head(self) -> TurnFilter:
+        """What the store can tell. Only a turn's log says what it waits for."""
+        failure = None if self.cause in _WAITS else self.cause
+        return TurnFilter(self.agent, failure, self.since, self.until)
 
     def matches(self, row: Json) -> bool:
         in_state = row["state"] is not None and self.state in (None, row["state"])
@@ -75,11 +87,10 @@ async def list_turns(exchange: Exchange) -> Response:
             tenant=scope.tenant,
             phases=_PHASES[query.state],
             children=True,
+            head=query.of_head,
         )
         for each in read:
-            if each.updated_at < query.since:
-                return json_reply({"data": found, "after": None})
-            if query.admits(each) and await _is_seen(exchange, each):
+            if await _is_seen(exchange, each):
                 if len(found) == PAGE_SIZE or logs == MOST_LOGS:
                     return json_reply({"data": found, "after": after})
                 logs += 1

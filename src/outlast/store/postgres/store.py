@@ -17,6 +17,7 @@ from outlast.store.contract import (
     StoreUnavailable,
     Write,
 )
+from outlast.store.listings import Spelling
 from outlast.store.migrations import FORMAT
 from outlast.store.postgres import arguments, schema
 from outlast.store.postgres.connections import Pool, Server
@@ -35,7 +36,7 @@ class PostgresStore(Queries):
     sole = False
     # Where most turns are alike, a planner would rather sift the primary key for a page of the few
     # that are not. Ordered by an expression, a listing can only use its own index.
-    _listed_id = "id || ''"
+    _spelling = Spelling(listed_id="id || ''", find="pg_catalog.position")
 
     def __init__(self, url: str, *, timeout_s: float = TIMEOUT_S) -> None:
         self._server = Server(url, timeout_s)
