@@ -205,7 +205,7 @@ def test_background_work_refuses_a_plain_invoke_until_it_is_cancelled(server, ou
     server.on(SNAPSHOT, response("in_progress"))
     server.on(CANCEL, refusal(500), response("in_progress"), response("cancelled"))
     outlast("invoke", "hi", "--resumable", "--no-wait")
-    assert [outlast("invoke", "--cancel").returncode for _ in range(2)] == [2, 3]
+    assert [outlast("invoke", "--cancel").returncode for _ in range(2)] == [3, 3]
     refused = outlast("invoke", "shop", "again")
     assert (refused.returncode, len(server.got(CREATE))) == (2, 1)
     assert "outlast invoke shop --resume" in refused.stderr

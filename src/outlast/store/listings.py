@@ -7,6 +7,8 @@ import json
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple, get_args
 
+from msgspec.structs import replace
+
 from outlast.core import codec, ids
 from outlast.core.callers import Scope
 from outlast.core.events import EndStatus
@@ -31,6 +33,7 @@ class Spelling(NamedTuple):
 
     listed_id: str  # as the indexes for listing turns have it
     find: str  # the function for the place of its second argument in its first, or 0
+    among: str  # the test for being in a subquery's rows, such that the subquery is run first
 
 
 def turns(
@@ -41,60 +44,108 @@ def turns(
     status: Status | None,
     children: bool,
     where: TurnFilter,
-) -> Iterator[Statement]:
+) -> list[Statement]:
     """To be run in order until the page is full. Each row is TURN_COLUMNS and one more."""
-    statuses = [status] if status else ["failed"] if where.cause else STATUSES
+    search = _TurnSearch(page, spelling, scope, status, children, where)
+    if conversation_id is not None:
+        return [search.in_conversation(conversation_id)]
+    if where.unfinished:
+        return [search.unfinished()]
+    if where.since is None:
+        return [search.from_id("")]
+    # Ids sort by creation time, which saves going through all of history.
+    first_id = ids.new_id("resp", where.since, 0)
+    both = [search.from_id(first_id), search.changed_since(where.since, before_id=first_id)]
+    return both if page.order == "desc" else both[::-1]
 
-    def start(place: str) -> _Listing:
+
+class _TurnSearch(NamedTuple):
+    """The ways to a page of turns, each by another index."""
+
+    page: Page
+    spelling: Spelling
+    scope: Scope
+    status: Status | None
+    children: bool
+    where: TurnFilter
+
+    def from_id(self, first_id: str) -> Statement:
+        page = self.page
+        if page.order == "asc" and (page.after or "") < first_id:
+            page = replace(page, after=None)  # of two bounds, SQLite may take the wider
+        listing = self._by_status(page)
+        if first_id:
+            listing.where(f"{self.spelling.listed_id} >= ?", first_id)
+        return listing.merged(listing.each("status", self._statuses), self.children)
+
+    def changed_since(self, since: int, before_id: str) -> Statement:
+        listing = self._by_conversation(self.children)
+        listing.where("id || '' < ?", before_id)
+        changed = (
+            f"{self._in_phases(listing, PHASES)} AND updated_at >= {listing.placeholder(since)}"
+        )
+        among = self.spelling.among.format(f"SELECT id FROM conversations WHERE {changed}")
+        listing.where(f"conversation_id {among}")
+        return listing.select(), *listing.parameters
+
+    def unfinished(self) -> Statement:
+        listing = self._by_status(self.page)
+        listing.where("ended_at IS NULL")
+        choices = listing.each("status", [each for each in self._statuses if each in UNFINISHED])
+        asking = self._by_conversation(self.children, listing.parameters)
+        asking.where(self._is_awaited(asking))
+        return listing.merged(choices or ["FALSE"], self.children, asking.select())
+
+    def in_conversation(self, conversation_id: str) -> Statement:
+        listing = self._by_conversation(True, place=self.spelling.listed_id)
+        listing.equal("conversation_id", conversation_id)
+        if self.where.unfinished:
+            listing.where(f"(ended_at IS NULL OR {self._is_awaited(listing)})")
+        return listing.select(), *listing.parameters
+
+    @property
+    def _statuses(self) -> Sequence[str]:
+        return [self.status] if self.status else ["failed"] if self.where.cause else STATUSES
+
+    def _by_status(self, page: Page) -> "_Listing":
+        listing = self._filtered(page, self.spelling.listed_id)
+        listing.owned_by(self.scope, anyone="format >= 0")
+        return listing
+
+    def _by_conversation(
+        self, children: bool, parameters: list[Any] | None = None, place: str = "id || ''"
+    ) -> "_Listing":
+        """As expressions, its conditions cannot lure a planner to an index of all turns."""
+        listing = self._filtered(self.page, place, parameters)
+        for column, value in columns_of(self.scope).items():
+            listing.equal(f"{column} || ''", value)
+        listing.equal("status || ''", self.status)
+        if not children:
+            listing.where("NOT child")
+        return listing
+
+    def _filtered(self, page: Page, place: str, parameters: list[Any] | None = None) -> "_Listing":
         listing = _Listing(page, "turns", f"{TURN_COLUMNS}, {place} AS place", ("place",))
+        listing.parameters = parameters or listing.parameters
         listing.where("NOT hidden")
         listing.where("agent <> ''")
         if page.after is not None:
             listing.where(f"{place} {listing.beyond} ?", page.after)
-        for condition in _agent_and_cause(listing, spelling, where):
+        for condition in _agent_and_cause(listing, self.spelling, self.where):
             listing.where(condition)
-        listing.between(_CHANGED_AT, where)
+        listing.between(_CHANGED_AT, self.where)
         return listing
 
-    def by_conversation(listing: _Listing) -> Statement:
-        # As expressions, these cannot lure a planner away from the index by conversation.
-        for column, value in columns_of(scope).items():
-            listing.equal(f"{column} || ''", value)
-        listing.equal("status || ''", status)
-        if where.unfinished:
-            listing.where(f"(ended_at IS NULL OR {_awaited(listing, scope)})")
-        return listing.select(), *listing.parameters
+    def _is_awaited(self, listing: "_Listing") -> str:
+        awaiting = self._in_phases(listing, ["awaiting"])
+        among = self.spelling.among.format(f"SELECT head FROM conversations WHERE {awaiting}")
+        return f"turns.id {among}"
 
-    def by_status(listing: _Listing) -> Statement:
-        listing.owned_by(scope, anyone="format >= 0")
-        if not where.unfinished:
-            return listing.merged(listing.each("status", statuses), children)
-        working = listing.each("status", [each for each in statuses if each in UNFINISHED])
-        choices = [f"{each} AND ended_at IS NULL" for each in working]
-        if "completed" in statuses:
-            choices.append(_awaited(listing, scope))
-        return listing.merged(choices or ["FALSE"], children)
-
-    listing = start(spelling.listed_id)
-    if conversation_id is not None:
-        listing.equal("conversation_id", conversation_id)
-        yield by_conversation(listing)
-    elif where.since is None or where.unfinished:
-        yield by_status(listing)
-    else:
-        # Ids sort by creation time, which saves going through all of history. The older turns
-        # that have changed since are found by their conversations, which are indexed by time.
-        first_id, older = ids.new_id("resp", where.since, 0), start("id || ''")
-        listing.where(f"{spelling.listed_id} >= ?", first_id)
-        older.where("id || '' < ?", first_id)
-        changed = (
-            f"{_in_phases(older, scope, PHASES)} AND updated_at >= {older.placeholder(where.since)}"
-        )
-        older.where(f"conversation_id IN (SELECT id FROM conversations WHERE {changed})")
-        if not children:
-            older.where("NOT child")
-        both = [by_status(listing), by_conversation(older)]
-        yield from both if page.order == "desc" else reversed(both)
+    def _in_phases(self, listing: "_Listing", phases: Sequence[str]) -> str:
+        """A condition on `conversations` with every column of an index up to `updated_at`."""
+        names = ", ".join(map(listing.placeholder, phases))
+        whose = " AND ".join(listing.ownership(self.scope, anyone="version >= 0"))
+        return f"NOT hidden AND {whose} AND phase IN ({names}) AND child IN (FALSE, TRUE)"
 
 
 def conversations(
@@ -143,18 +194,6 @@ def _agent_and_cause(listing: "_Listing", spelling: Spelling, where: TurnFilter)
             SELECT {has_cause} FROM events WHERE turn = turns.number AND {is_ending}
             ORDER BY position DESC LIMIT 1
         ) END"""
-
-
-def _awaited(listing: "_Listing", scope: Scope) -> str:
-    awaiting = _in_phases(listing, scope, ["awaiting"])
-    return f"turns.id IN (SELECT head FROM conversations WHERE {awaiting})"
-
-
-def _in_phases(listing: "_Listing", scope: Scope, phases: Sequence[str]) -> str:
-    """A condition on `conversations` that names every column of an index before `updated_at`."""
-    names = ", ".join(map(listing.placeholder, phases))
-    whose = " AND ".join(listing.ownership(scope, anyone="version >= 0"))
-    return f"NOT hidden AND {whose} AND phase IN ({names}) AND child IN (FALSE, TRUE)"
 
 
 def columns_of(scope: Scope) -> dict[str, str]:
@@ -206,11 +245,11 @@ class _Listing:
     def each(self, column: str, values: Sequence[str]) -> list[str]:
         return [f"{column} = {self.placeholder(value)}" for value in values]
 
-    def merged(self, choices: Sequence[str], children: bool) -> Statement:
+    def merged(self, choices: Sequence[str], children: bool, *others: str) -> Statement:
         """Takes a page for each choice and merges them, so one index serves any set of choices."""
         kinds = ("child = FALSE", "child = TRUE") if children else ("child = FALSE",)
         pages = (self.select(choice, kind) for choice in choices for kind in kinds)
-        union = " UNION ".join(f"SELECT * FROM ({page}) AS page" for page in pages)
+        union = " UNION ".join(f"SELECT * FROM ({page}) AS page" for page in (*pages, *others))
         return f"SELECT * FROM ({union}) AS pages {self._tail}", *self.parameters
 
     def placeholder(self, value: str | bytes | int) -> str:

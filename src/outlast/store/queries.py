@@ -38,7 +38,7 @@ LINE = """WITH RECURSIVE line (member, parent, depth) AS (
 
 
 class Queries(ErasureQueries, ABC):
-    _spelling = listings.Spelling(listed_id="id", find="instr")
+    _spelling = listings.Spelling(listed_id="id", find="instr", among="IN ({})")
 
     @abstractmethod
     async def _read(self, sql: str, *parameters: Any) -> Sequence[Row]: ...

@@ -36,7 +36,7 @@ class PostgresStore(Queries):
     sole = False
     # Where most turns are alike, a planner would rather sift the primary key for a page of the few
     # that are not. Ordered by an expression, a listing can only use its own index.
-    _spelling = Spelling(listed_id="id || ''", find="pg_catalog.position")
+    _spelling = Spelling(listed_id="id || ''", find="pg_catalog.position", among="= ANY(ARRAY({}))")
 
     def __init__(self, url: str, *, timeout_s: float = TIMEOUT_S) -> None:
         self._server = Server(url, timeout_s)
