@@ -10,7 +10,7 @@ import pytest
 
 from outlast.testing import Call, Error, HostProcess, StrictProvider
 from tests.compat.npm import install
-from tests.docs.reader import ADDRESS, FENCED, FILE_NAME, Reader, opening, shows_output
+from tests.docs.reader import FENCED, FILE_NAME, Reader, opening, shows_output
 from tests.docs.reference import DOCS
 
 ROOT = DOCS.parent
@@ -100,16 +100,16 @@ def reader(provider, answers, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", OPENINGS)
-def test_a_page_opens_with_an_example_that_prints_what_it_shows(page, reader, answers, request):
+def test_a_page_opens_with_an_example_that_prints_what_it_shows(
+    page, reader, shop, answers, request
+):
     blocks = list(opening(PAGES[page]))
     assert shows_output(blocks), "Open with an example and its output: see tests/docs/reader.py."
-    code = "".join(code for _, code in blocks)
     if page in NPM_PACKAGES:
         Path("node_modules").symlink_to(install(ROOT / NPM_PACKAGES[page]))
-    if url := re.search(r"postgresql://[^'\s]+", code):
+    if url := re.search(r"postgresql://[^'\s]+", "".join(code for _, code in blocks)):
         reader.stand_ins[url[0]] = request.getfixturevalue("postgres_url")
-    if "$ outlast run" not in code and (ADDRESS in code or "$ outlast invoke" in code):
-        reader.serve(reader.save(SHOP))
+    reader.use(shop)  # until the page starts a host of its own
     answers += SCRIPTS.get(page, [])
 
     reader.follow(blocks)
@@ -137,9 +137,9 @@ def test_the_later_programs_of_a_page_run(programs, reader, shop):
 @pytest.mark.parametrize(
     ("failures", "printed"), [(1, f"completed {DELIVERED}"), (2, "failed")], ids=["once", "twice"]
 )
-def test_the_sdk_example_retries_a_failed_turn(failures, printed, reader, shop, answers):
+def test_the_sdk_example_retries_a_failed_turn(failures, printed, reader, answers):
     [code] = [code for _, code in FENCED.findall(PAGES["clients"]) if "/retry" in code]
-    reader.use(shop)
+    reader.serve(reader.save(SHOP))  # other pages expect no failed turn on the shared host
     answers += [Error(401)] * failures
     assert reader.run_python(code).strip() == printed
     assert answers == []
