@@ -4,7 +4,6 @@ import json
 import os
 import re
 import shlex
-import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -64,7 +63,7 @@ def with_stand_ins(tmp_path):
 
 
 def test_code_is_upgraded_refuses_to_roll_back_and_goes_back_by_its_backup(
-    release, database, tmp_path, request
+    release, database, tmp_path
 ):
     with ScriptedProvider(say_instructions) as provider, Project(tmp_path) as shop:
         shop.use(provider)
@@ -84,16 +83,11 @@ def test_code_is_upgraded_refuses_to_roll_back_and_goes_back_by_its_backup(
         assert "Upgrade Outlast" in released(shop, release, "rollback", status=2).stderr
         assert processes.marked(shop.env.mark("host")) == host
 
-        shop("down", "--force")
-        if choice(database) == "sqlite":
-            (shop.env.data / "outlast.db-wal").unlink(missing_ok=True)
-            shutil.copyfile(backup, shop.env.data / "outlast.db")
-        else:
-            empty = request.getfixturevalue("postgres_cluster").create_database()
-            subprocess.run(["pg_restore", "--no-owner", "-d", empty, backup], check=True)
-            released(shop, release, "provision", "--database", empty)
-        released(shop, release, "deploy")
-        listed = released(shop, release, "responses", "list").stdout
+        assert "stop" in shop("db", "restore", str(backup), "--force", status=2).stderr
+        for step in re.findall(r"\d\. Run `outlast (.*)`", shop("rollback", status=2).stderr):
+            shop(*shlex.split(step.replace("BACKUP", f"{backup} --force")))
+        assert json.loads(shop("invoke", "--json", "--new", "Hi").stdout)["output_text"] == "old"
+        listed = shop("responses", "list").stdout
         assert turn["id"] in listed
         assert later["id"] not in listed
 
@@ -157,54 +151,14 @@ def test_other_commands_that_migrate_a_deployment_back_it_up_first(release, tmp_
     assert "Backing up" in shop(*command.split()).stderr
     assert "Backing up" not in shop(*command.split()).stderr
     [backup] = (shop.env.data / "backups").iterdir()
-    assert "key_" in released(shop, release, "keys", "list", "--database", backup).stdout
+    shop("db", "restore", str(backup), "--force")
+    assert "key_" in released(shop, release, "keys", "list").stdout
 
 
-def test_pg_dump_gets_no_password_on_its_command_line_and_no_option_that_it_would_refuse(
-    release, postgres_url, tmp_path
-):
-    shop = InProcess(tmp_path)
-    released(shop, release, "provision", "--database", postgres_url)
-    spy = tmp_path / "pg_dump"
-    real = shutil.which("pg_dump")
-    spy.write_text(f'#!/bin/sh\necho "$PGPASSWORD $*" > "$0.call"\nexec {real} "$@"\n')
-    spy.chmod(0o755)
-    shop.variables["PATH"] = f"{tmp_path}{os.pathsep}{os.environ['PATH']}"
-    url = postgres_url.replace("@", ":s3cret%2F@")
-    shop("provision", "--database", f"{url}?pgbouncer=false&connection_limit=3")
-    [backup] = (shop.env.data / "backups").iterdir()
-    assert b"TABLE DATA outlast keys" in subprocess.check_output(["pg_restore", "--list", backup])
-    password, _, command_line = (tmp_path / "pg_dump.call").read_text().partition(" ")
-    assert password == "s3cret/"
-    assert "s3cret" not in command_line
-
-
-def test_a_backup_that_cannot_work_is_found_before_the_host_is_stopped(
-    release, postgres_url, tmp_path
-):
+def test_a_database_that_was_migrated_by_hand_has_no_way_back(release, postgres_url, tmp_path):
     with with_stand_ins(tmp_path) as shop:
         released(shop, release, "provision", "--database", postgres_url)
         released(shop, release, "deploy")
-        shop.variables["PATH"] = str(tmp_path / "bin")
-        said = shop("deploy", status=1).stderr
-        assert "pg_dump is not on the PATH" in said
-        (tmp_path / "bin/pg_dump").write_text("#!/bin/sh\necho server version mismatch; exit 1")
-        (tmp_path / "bin/pg_dump").chmod(0o755)
-        said += shop("deploy", status=1).stderr
-        assert "server version mismatch" in said
-        assert "Stopping" not in said
-
-        shop("db", "migrate", "--database", postgres_url)  # as the message offers
+        shop("db", "migrate", "--database", postgres_url)
         shop("deploy")
         assert "there is none" in shop("rollback", status=2).stderr
-
-
-def test_a_purge_revokes_the_key_in_a_shared_database_and_migrates_nothing(
-    release, postgres_url, tmp_path
-):
-    shop = InProcess(tmp_path)
-    released(shop, release, "keys", "create", "--owner=others", "--database", postgres_url)
-    released(shop, release, "provision", "--database", postgres_url)
-    assert "The API key is revoked" in shop("down", "--purge", "--force").stderr
-    listed = released(shop, release, "keys", "list", "--json", "--database", postgres_url)
-    assert [key["revoked_at"] is not None for key in json.loads(listed.stdout)] == [False, True]

@@ -71,6 +71,9 @@ class Snapshots:
         sync((self.store / BRANCH).parent)
         return Commit(id, tree, int(time.time()), label)
 
+    def end_at(self, last: Commit | None) -> None:
+        self._git.run("update-ref", *((BRANCH, last.id) if last else ("-d", BRANCH)))
+
     def obstacle(self, tree: str, contents: Contents) -> str | None:
         return trees.obstacle(self._git, tree, contents)
 

@@ -13,7 +13,8 @@ import fcntl
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote, unquote
@@ -34,12 +35,22 @@ MAX_AT_ONCE = 8  # operations that run git
 TURN = "turn "  # a checkpoint's label is this and the turn's id
 RESTORING = "restoring"  # while this file is in the store, the tree it names is to be restored
 REMOVED = ".removed"
+HOMES = f"v{FORMAT}"
+HALF_RESTORED = "restore-unfinished"  # in the root, while it may not fit its database
 
 
 class Checkpoint(Value, frozen=True):
     id: str  # the turn's
     created_at: int  # Unix seconds
     files: tuple[FileChange, ...]
+
+
+class Rewind(Value, frozen=True):
+    """How far a backup's database had come, when it is behind its copy of a workspace."""
+
+    newest_turn: str  # ids sort by time
+    unfinished: frozenset[str]
+    files: bool  # they go back to the last checkpoint that stays
 
 
 class Workspaces:
@@ -54,8 +65,13 @@ class Workspaces:
             raise RuntimeError(
                 f"A newer release of Outlast wrote the workspaces in {root}. Upgrade Outlast."
             )
+        if (root / HALF_RESTORED).exists():
+            raise RuntimeError(
+                f"A restore was cut short while it replaced the workspaces in {root}. "
+                "Run `outlast db restore` again."
+            )
         self._git = str(Path(git).absolute())
-        self._root = root.resolve() / f"v{FORMAT}"
+        self._root = root.resolve() / HOMES
         self._slots = asyncio.Semaphore(MAX_AT_ONCE)
 
     def folder(self, conversation_id: str) -> Path:
@@ -92,6 +108,23 @@ class Workspaces:
     async def remove(self, conversation_id: str) -> None:
         """Erase the folder and its checkpoints."""
         await self._off_loop(self._remove, conversation_id)
+
+    def rewind(self, conversation_id: str, to: Rewind) -> None:
+        """Drop the checkpoints of turns that had not ended. For a folder that no host has."""
+
+        def is_known(commit: Commit) -> bool:
+            turn_id = unquote(commit.label.removeprefix(TURN))
+            is_later = turn_id > to.newest_turn or turn_id in to.unfinished
+            return not (commit.label.startswith(TURN) and is_later)
+
+        if not self._history(conversation_id).store.exists():
+            return
+        with contextlib.suppress(Refusal), self._writing(conversation_id) as history:
+            last = next(reversed(list(takewhile(is_known, history.commits()))), None)
+            history.end_at(last)
+            if last and to.files:
+                _mark_pending_restore(history, last.tree)
+                _finish_restore(history)
 
     def conversation_ids(self) -> list[str]:
         """Every conversation that has something on disk, a half-finished removal included."""
@@ -180,9 +213,7 @@ class Workspaces:
             yield history
 
     def _create(self, draft: Snapshots, branched_from: tuple[str, str] | None) -> None:
-        # Keeps workspaces out of a repository above them. A bare * would also hide the files
-        # from search tools that run inside a workspace.
-        (self._root / ".gitignore").write_text("/*\n")
+        keep_out_of_git(self._root)
         erase(draft.store)
         draft.create()
         if branched_from is None:
@@ -193,6 +224,24 @@ class Workspaces:
             _mark_pending_restore(draft, start.tree)
         elif source.store.exists():
             log.warning("Turn %s has no checkpoint, so its branch starts empty.", branched_from[1])
+
+
+def keep_out_of_git(homes: Path) -> None:
+    # A bare * would also hide the files from search tools that run inside a workspace.
+    (homes / ".gitignore").write_text("/*\n")
+
+
+def each_at_rest(root: Path, conversation_ids: Container[str]) -> Iterator[tuple[str, Path]]:
+    """These conversations' homes, each while nothing writes to its checkpoints."""
+    for home in sorted((root / HOMES).iterdir()) if (root / HOMES).exists() else ():
+        if unquote(home.name) in conversation_ids:
+            try:
+                lock = (home / "lock").open()
+            except FileNotFoundError:  # it has just been removed, or is not made yet
+                continue
+            with lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                yield unquote(home.name), home
 
 
 def _label(turn_id: str) -> str:

@@ -27,21 +27,28 @@ DatabaseOption = Annotated[
 
 
 def choose_database(given: str | None, env_name: str | None) -> str:
+    """For a command that opens it, and so may migrate it."""
+    database, env = find_database(given, env_name)
+    if env:
+        try:
+            backups.take_if_due(env, (env.state.live or env.state).settings, say)
+        except (DeployError, OSError) as error:
+            fail(str(error))
+    return database
+
+
+def find_database(given: str | None, env_name: str | None) -> tuple[str, Environment | None]:
     """Flags win over the shell, that over the project's deployment, and that over `.env`."""
     if given is not None and env_name is not None:
         fail("--database and --env name two databases. Give one of them.")
     if given is not None:
-        return given
+        return given, None
     may_look = env_name is not None or not variable("OUTLAST_DATABASE")
     if may_look and (env := find_environment(env_name, even_down=True)):
         settings = (env.state.live or env.state).settings
         database = location(env, settings)
         say(f"Using the database of '{env.name}': {describe(database)}", dim=True)
-        try:
-            backups.take_if_due(env, settings, say)
-        except (DeployError, OSError) as error:
-            fail(str(error))
-        return database
+        return database, env
     try:
         load_env(Path())
         database = Settings().database
@@ -51,4 +58,4 @@ def choose_database(given: str | None, env_name: str | None) -> str:
     project = manifest.find(Path.cwd()) if may_look else None
     if project and (others := Environment(project).others()):
         say(f"Using {name}, not the database of {' or '.join(others)}. See --env.")
-    return database
+    return database, None

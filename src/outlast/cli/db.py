@@ -1,4 +1,4 @@
-"""`outlast db`: migrate a database, or copy a SQLite one to PostgreSQL."""
+"""`outlast db`: migrate a database, back it up, restore it, or copy it to PostgreSQL."""
 
 import asyncio
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from outlast.cli import backups
 from outlast.cli.database import DatabaseOption, choose_database
 from outlast.cli.output import fail, say
 from outlast.cli.project import EnvOption
@@ -15,6 +16,8 @@ from outlast.store.migrations import FORMAT
 from outlast.store.opening import postgres_url, sqlite_path
 
 app = typer.Typer(help="Look after the database.")
+app.command()(backups.backup)
+app.command()(backups.restore)
 
 
 @app.command()

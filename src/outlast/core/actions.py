@@ -30,6 +30,7 @@ class Situation:
     settled: Mapping[str, ToolResult] = field(default_factory=dict)  # see `approvals.settled`
     probing: Collection[str] = ()  # the calls whose probes are running
     budget: BudgetStanding = "within"
+    restored: bool = False  # the turn was queued in a backup that has been restored
     # The core asks about a call at every decision, so a worker remembers the verdicts.
     vet: Callable[[ToolRules, ToolCall], Verdict] = lambda tool, call: tool.vet(call.arguments)
 

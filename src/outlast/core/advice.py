@@ -14,6 +14,7 @@ class Advice(StrEnum):
     WAIT = "Retry after that."
     RESOLVE_CALL = f"Retry the turn to go on without knowing, {_OTHER_CHOICES}"
     RESOLVE_STEP = f"Retry the turn to say that it failed, {_OTHER_CHOICES}"
+    RESTORED = "Check what has happened, then retry or cancel it with the `resolve` permission."
 
 
 def without_advice(message: str) -> str:

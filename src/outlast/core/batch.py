@@ -82,15 +82,22 @@ def _must_outlast_a_child(turn: Turn) -> bool:
 
 
 def can_continue(call: Call) -> bool:
-    """Whether there is a model to tell that this call's outcome is unknown."""
-    return call.spot is None or call.spot.kind == "tool"
+    """Whether there is a model to tell that its outcome is unknown, or a request to make again."""
+    return call.spot is None or call.spot.kind == "tool" or is_request(call)
+
+
+def is_request(call: Call) -> bool:
+    return call.state == "pending" and call.deferred_to is not None
 
 
 def close(turn: Turn, now: int) -> tuple[ToolFinished, ...]:
     """A result for each call that has none, for a turn that will not go on."""
-    return tuple(
-        ToolFinished(now, results.stopped(call)) for call in turn.batch if call.state != "done"
-    )
+
+    def result(call: Call) -> ToolResult:
+        may_have_run = turn.is_held and call.could_have_acted
+        return results.unknown(call.id) if may_have_run else results.stopped(call)
+
+    return tuple(ToolFinished(now, result(call)) for call in turn.batch if call.state != "done")
 
 
 def _sort(turn: Turn, tools: Tools, at: Situation) -> _Sorted:
@@ -120,7 +127,7 @@ def _sort(turn: Turn, tools: Tools, at: Situation) -> _Sorted:
 def _needs_a_person(call: Call) -> bool:
     """Whatever its tool is today."""
     is_unknown = call.state == "lost" and call.run is not None and call.run.repeat == "never"
-    return is_unknown or (call.state == "pending" and call.deferred_to is not None)
+    return is_unknown or is_request(call)
 
 
 def _sort_lost(turn: Turn, call: Call, tools: Tools, at: Situation, calls: _Sorted) -> None:

@@ -88,7 +88,9 @@ def _can_be_dismissed(conversation: Conversation) -> bool:
 
 def check_may_stop(caller: Caller, turn: Turn) -> None:
     """For a turn that is to be left behind, or is a descendant of one that is to be stopped."""
-    if turn.unknown_calls:
+    if turn.is_held:
+        caller.require("resolve", "move on from a turn that came back in a backup")
+    elif turn.unknown_calls:
         caller.require("resolve", "move on from a tool call whose outcome is unknown")
 
 

@@ -7,7 +7,7 @@ that the log leaves open was interrupted.
 
 from typing import Protocol
 
-from outlast.core import approvals, batch, budgets, faults, results
+from outlast.core import approvals, batch, budgets, faults, holding, results
 from outlast.core.actions import (
     Action,
     AwaitTools,
@@ -66,6 +66,8 @@ def decide(turn: Turn, at: Situation, driver: Driver = CHAT_LOOP) -> Action:
         return driver.await_calls(turn, at.now, stop) if isinstance(stop, AwaitTools) else stop
     if answered:
         return answered
+    if at.restored and attempt.number == 1:
+        return holding.ending(at.now)
     if attempt.crashes >= MAX_CRASHES:
         message = f"The turn's worker was lost {attempt.crashes} times in a row with no progress."
         return fail(at.now, "crash_loop", f"{message} {Advice.SEE_LOG}")

@@ -61,6 +61,7 @@ class Conversation(Value, kw_only=True):
     checkpointing: str | None = None  # the job on the workspace that the next turn waits for
     workspace_error: str | None = None  # why the latest such job was given up
     queue: tuple[Queued, ...] = ()
+    restored: tuple[str, ...] = ()  # the turns that were in the queue of a restored backup
     agent: str = ""  # of the latest turn that was accepted
     earlier_agents: tuple[str, ...] = ()  # those that it had before another took over
     title: str = ""  # the start of the first message

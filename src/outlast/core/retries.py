@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from outlast.core import events as ev
 from outlast.core import results
-from outlast.core.batch import can_continue
+from outlast.core.batch import can_continue, is_request
 from outlast.core.callers import Caller
 from outlast.core.messages import ToolResult, Value
 from outlast.core.records import Conversation
@@ -59,7 +59,9 @@ def check_resumable(conversation: Conversation, turn: Turn, attempt: int | None)
 def check_may_retry(caller: Caller, turn: Turn, chosen: Mapping[str, Resolution]) -> None:
     # Trying the code again decides nothing, since it stops at the same calls unless it fits them.
     only_tries = turn.program.departed and all(each == "continue" for each in chosen.values())
-    if chosen and not only_tries:
+    if turn.is_held:
+        caller.require("resolve", "retry a turn that came back in a backup")
+    elif chosen and not only_tries:
         caller.require("resolve", "decide about a tool call whose outcome is unknown")
     else:
         caller.require("chat", "retry a turn")
@@ -78,8 +80,11 @@ def retry(
         events = (ev.Retried(now, caller.label, waived=tuple(_waivers(departed, chosen))),)
     else:
         rerun = tuple(call_id for call_id, choice in chosen.items() if choice == "rerun")
+        # A request that came back in a backup is made again, unless the person has its outcome.
         settled = (
-            _settled(turn, id, choice, now) for id, choice in chosen.items() if choice != "rerun"
+            _settled(turn, id, choice, now)
+            for id, choice in chosen.items()
+            if choice != "rerun" and not (choice == "continue" and is_request(turn.calls[id]))
         )
         events = (ev.Retried(now, caller.label, rerun), *settled)
     t = Transition(replace(conversation, phase="running"), now, [(turn, events)])

@@ -13,6 +13,7 @@ from outlast.core.records import Conversation
 
 FORMAT = 1
 WRONG_CLOCK_MS = 86_400_000  # a step back by more than this corrects a clock that was wrong
+NOTHING_EXPECTED = 2**62
 
 Outcome = Literal["started", "skipped"]
 
@@ -57,6 +58,11 @@ def with_clock(progress: Progress, timetable: Timetable, now: int) -> Progress:
         through = max(progress.through, progress.wrong_through)  # that clock was right after all
         return replace(progress, through=through, wrong_through=None)
     return progress
+
+
+def without_past(progress: Progress) -> Progress:
+    """After a restore, times since the backup may have had their turns. So none is made up for."""
+    return replace(progress, next_at=NOTHING_EXPECTED)
 
 
 def next_due(progress: Progress, timetable: Timetable, running_since: int) -> int:

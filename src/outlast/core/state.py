@@ -36,6 +36,7 @@ WORKFLOW_CHANGED = "workflow_changed"
 WORKFLOW_ERROR = "workflow_error"
 CALL_INTERRUPTED = "tool_call_interrupted"
 INVALID_OUTPUT = "invalid_output"
+RESTORED = "restored_from_backup"
 
 
 @dataclass(slots=True, eq=False)
@@ -107,6 +108,13 @@ class Call:
     @property
     def is_model_call(self) -> bool:
         return self.spot is not None and self.spot.kind == "model"
+
+    @property
+    def could_have_acted(self) -> bool:
+        """Whether, had its turn gone on, it might have had an effect that must not be repeated."""
+        if self.state not in ("pending", "lost") or (self.run and self.run.repeat == "idempotent"):
+            return False
+        return self.spot is None or self.spot.kind not in ("wait", "model")
 
     @property
     def tool_key(self) -> str:
@@ -315,6 +323,12 @@ class Turn:
         return self.status == "failed" and not self.abandoned
 
     @property
+    def is_held(self) -> bool:
+        """It came back in a backup, and waits for someone with `resolve`."""
+        failure = self.ending.failure if self.ending and self.resumable else None
+        return failure is not None and failure.code == RESTORED
+
+    @property
     def filtered(self) -> bool:
         """The provider's content filter stopped its last answer."""
         return bool(self.steps) and self.steps[-1].reason == "content_filter"
@@ -351,6 +365,8 @@ class Turn:
             return []
         if departed := self.program.departed:
             return [self.calls.get(call.id) or Call(call) for call in departed.effects]
+        if self.is_held:
+            return [call for call in self.batch if call.could_have_acted]
         lost = [call for call in self.batch if call.state == "lost"]
         if self.ending.failure.code == OUTCOME_UNKNOWN:
             return lost

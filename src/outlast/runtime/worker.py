@@ -191,6 +191,7 @@ class Worker:
             tools=self._work.tools,
             settled=self._settled,
             probing=self.tool_runs.probing,
+            restored=self._turn.id in self.conversation.restored,
             vet=self._vet,
             budget=self._budget if self._env.budgets else "within",
         )

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from outlast.store.postgres import schema
 from outlast.store.postgres.connections import Connection, Server
 from outlast.store.postgres.sessions import begin
 from outlast.store.postgres.store import TIMEOUT_S
+from outlast.store.snapshots import columns
 from outlast.store.sqlite.database import Database
 from outlast.store.sqlite.store import explained, owned
 
@@ -78,33 +79,53 @@ async def _copy(
         await target.execute(f"COMMIT; {BEGIN}")
     else:
         await _fence_out_older_releases(target, name)
-
+        await fill(source, target, TABLES, on_table)
+        await target.execute("COMMIT")
+        return True
     for table in TABLES:
-        columns = source.query("SELECT name, type FROM pragma_table_info($1)", table)
-        names = [column[0] for column in columns]
-        sent = Tally()
-        rows = _read(source, table, columns, sent)
-        if occupied:
-            for _ in rows:
-                pass
-        else:
-            await target.copy_records_to_table(table, records=rows, columns=names)
-        if await _tally(target, table, names, most=sent.rows + 1) != sent:
-            raise StoreError(
-                f"{name} already holds other data. Copy into a new, empty database."
-                if occupied
-                else f"The copy of '{table}' differs from the source. Nothing was kept; try again."
-            )
-        on_table(table, sent.rows)
-    if occupied:
-        return False
+        held = Tally()
+        for _ in _read(source, table, held):
+            pass
+        if not await _matches(source, target, table, held):
+            raise StoreError(f"{name} already holds other data. Copy into a new, empty database.")
+        on_table(table, held.rows)
+    return False
 
-    for table in NUMBERED:
-        await target.execute(
-            f"SELECT setval(pg_get_serial_sequence('{table}', 'number'), max(number)) FROM {table}"
-        )
-    await target.execute(f"ANALYZE {', '.join(TABLES)}; COMMIT")
-    return True
+
+async def fill(
+    source: Database,
+    target: Connection,
+    tables: Sequence[str],
+    on_table: Callable[[str, int], None] = lambda table, rows: None,
+) -> None:
+    """Into empty tables, within the caller's transaction. Each is read back and compared."""
+    for table in tables:
+        sent, names = Tally(), list(columns(source, table))
+        await target.copy_records_to_table(table, records=_read(source, table, sent), columns=names)
+        if not await _matches(source, target, table, sent):
+            raise StoreError(
+                f"The copy of '{table}' differs from the source. Nothing was kept; try again."
+            )
+        if table in NUMBERED:
+            sequence = f"pg_get_serial_sequence('{table}', 'number')"
+            await target.execute(f"SELECT setval({sequence}, max(number)) FROM {table}")
+        on_table(table, sent.rows)
+    await target.execute(f"ANALYZE {', '.join(tables)}")
+
+
+async def pages(
+    connection: Connection, table: str, names: list[str], most: int | None = None
+) -> AsyncIterator[Sequence[Any]]:
+    """A table's rows, within the caller's transaction."""
+    # The driver's own cursors leave a prepared statement behind, which a pooler would hand on.
+    await connection.execute(
+        f"DECLARE {table} CURSOR FOR SELECT {', '.join(names)} FROM {table} LIMIT {most or 'ALL'}"
+    )
+    # Unlike `fetch`, this caches no description of a cursor whose columns may change.
+    fetch = await connection.prepare(f"FETCH {PREFETCH_ROWS} FROM {table}", name="")
+    while found := await fetch.fetch():
+        yield found
+    await connection.execute(f"CLOSE {table}")
 
 
 async def _fence_out_older_releases(target: Connection, name: str) -> None:
@@ -118,10 +139,9 @@ async def _fence_out_older_releases(target: Connection, name: str) -> None:
         raise StoreError(f"An older release of Outlast is using {name}. Stop it, and try again.")
 
 
-def _read(
-    source: Database, table: str, columns: Sequence[Sequence[str]], tally: Tally
-) -> Iterator[list[Any]]:
-    flags = [index for index, (_, kind) in enumerate(columns) if kind == "BOOLEAN"]
+def _read(source: Database, table: str, tally: Tally) -> Iterator[list[Any]]:
+    kinds = columns(source, table).values()
+    flags = [index for index, kind in enumerate(kinds) if kind == "BOOLEAN"]
     for stored in source.connection.execute(f"SELECT * FROM {table}"):
         row = list(stored)
         for index in flags:
@@ -130,13 +150,9 @@ def _read(
         yield row
 
 
-async def _tally(target: Connection, table: str, columns: list[str], most: int) -> Tally:
+async def _matches(source: Database, target: Connection, table: str, expected: Tally) -> bool:
     tally = Tally()
-    # The driver's own cursors leave a prepared statement behind, which a pooler would hand on.
-    await target.execute(
-        f"DECLARE {table} CURSOR FOR SELECT {', '.join(columns)} FROM {table} LIMIT {most}"
-    )
-    while found := await target.fetch(f"FETCH {PREFETCH_ROWS} FROM {table}"):
-        for row in found:
+    async for rows in pages(target, table, list(columns(source, table)), expected.rows + 1):
+        for row in rows:
             tally.add(list(row))
-    return tally
+    return tally == expected

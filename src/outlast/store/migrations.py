@@ -21,6 +21,10 @@ def _scripts(dialect: Dialect) -> dict[int, str]:
     return scripts
 
 
+def up_to(dialect: Dialect, format: int) -> list[tuple[int, str]]:
+    return [(number, sql) for number, sql in _scripts(dialect).items() if number <= format]
+
+
 def require_current(dialect: Dialect, stored_format: int, name: str) -> None:
     if pending(dialect, stored_format, name):
         raise StoreError(f"{name} has the format {stored_format}. Start a host on it first.")

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from outlast.core.advice import without_advice
-from outlast.core.batch import can_continue
+from outlast.core.batch import can_continue, is_request
 from outlast.core.events import Created, Ended, Event
 from outlast.core.messages import Approval, File, Image, Prompt, Reply, Text
 from outlast.core.parts import Usage
@@ -72,6 +72,7 @@ class TurnView:
             "status": turn.status,
             "attempt": turn.attempt.number,
             "resumable": resumable(turn),
+            "held": turn.is_held,
             "ending": ending and _ending(ending),
             "abandoned_by": self._hindsight.abandoned_by,
             "waiting_until": turn.attempt.backoff_until,
@@ -159,6 +160,8 @@ class TurnView:
     def _choices(self, call: Call) -> list[str]:
         if self.turn.program.departed:
             return ["leave", "waive", "result"]
+        if is_request(call):
+            return ["ask_again", "result"]
         return ["continue" if can_continue(call) else "failed", "rerun", "result"]
 
 
@@ -175,6 +178,7 @@ def unreadable(record: TurnRecord, why: str) -> Json:
         "resumable": False,
         "ending": {"at": record.created_at, "status": "completed"},  # or the page would wait on it
         "waiting_until": None,
+        "held": False,
         "unknown_calls": [],
         "waits": [],
         "parked": False,

@@ -10,6 +10,8 @@ from outlast.store.postgres.connections import Connection
 
 REVISION = 1  # of procedures.sql
 
+LOCK_MIGRATIONS = "SELECT pg_advisory_xact_lock(x'6f75746c61737500'::bigint)"
+
 # One message and one transaction, so the server finishes it whatever becomes of the client.
 # Waiting for a table would hold up the running replicas, so that wait is short.
 UPGRADE = """
@@ -19,7 +21,7 @@ UPGRADE = """
     SET LOCAL search_path = outlast;
     SET LOCAL synchronous_commit = on;
     SET LOCAL client_min_messages = warning;
-    SELECT pg_advisory_xact_lock(x'6f75746c61737500'::bigint);
+    {lock};
     SET LOCAL lock_timeout = '2s';
     DO $upgrade$
     DECLARE
@@ -86,6 +88,7 @@ async def pending_migrations(connection: Connection, name: str) -> str | None:
     ):
         return None
     return UPGRADE.format(
+        lock=LOCK_MIGRATIONS,
         format=migrations.FORMAT,
         migrations="".join(MIGRATION.format(number=n, script=script) for n, script in scripts),
         procedures=procedures,

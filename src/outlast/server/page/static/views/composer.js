@@ -106,6 +106,9 @@ function hint() {
   if (state.dragging) return "Drop files to attach them.";
   if (state.readingFiles) return "Reading files…";
   const head = state.transcript?.turns[state.transcript.head];
+  if (head?.held && !may("resolve")) {
+    return "A new message is refused until someone has decided about the turn above.";
+  }
   if (head?.unknown_calls.length && !may("resolve")) {
     return "A new message is refused until someone has decided about the call above.";
   }

@@ -11,6 +11,7 @@ const TITLES = {
   tool_call_interrupted: "A tool call was cut off",
   invalid_output: "The answer did not have the required shape",
   crash_loop: "This turn kept crashing its host",
+  restored_from_backup: "This turn came back in a backup",
   workflow_error: "The workflow raised an exception",
   workflow_changed: "The workflow's code has changed",
 };
@@ -32,8 +33,9 @@ function remedies(turn) {
   const unknown = turn.unknown_calls;
   const given = () => unknown.map((call) => [call.key, resolutionOf(turn, call)]);
   const decides = given().some(([, resolution]) => resolution !== "leave");
-  const permission = decides ? "resolve" : "chat";
-  const mayGiveUp = may("chat") && (unknown.length === 0 || may("resolve"));
+  const permission = decides || turn.held ? "resolve" : "chat";
+  const isForStaff = unknown.length > 0 || turn.held;
+  const mayGiveUp = may("chat") && (!isForStaff || may("resolve"));
   const busy = isInFlight(turn);
   const off = busy || !may(permission) || given().some(([, resolution]) => !resolution);
   const tryAgain = () => {
@@ -41,7 +43,9 @@ function remedies(turn) {
     retry(turn, decided.length ? Object.fromEntries(decided) : undefined);
   };
   const giveUp = { off: busy || !mayGiveUp, onclick: deliberate(() => cancel(turn)) };
-  const hint = "Try Again continues this turn. Finished tools do not run again.";
+  const hint = turn.held
+    ? "Try Again continues from the backup. What was done after that can happen again."
+    : "Try Again continues this turn. Finished tools do not run again.";
   return [
     unknown.map((call) => choices(turn, call, busy || !may("resolve"))),
     may(permission) && h("p.hint", null, hint),
@@ -56,8 +60,8 @@ function remedies(turn) {
       ),
       button("plain", giveUp, "Give up"),
     ),
-    unknown.length > 0 && !may("resolve")
-      ? needs("resolve", "decide about this call, or give up,")
+    isForStaff && !may("resolve")
+      ? needs("resolve", turn.held ? "retry or give up" : "decide about this call, or give up,")
       : !may("chat") && needs("chat", decides ? "give up" : "retry or give up"),
   ];
 }

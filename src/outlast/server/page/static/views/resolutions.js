@@ -12,6 +12,7 @@ const CHOICES = {
     "The model is told that the outcome is unknown. Risk: the work may be left undone, or the model may ask for it again.",
   ],
   rerun: ["Run it again", "Risk: if the first run took effect, it happens twice."],
+  ask_again: ["Ask for it again", "Risk: if it ran after the backup, it can happen twice."],
   failed: [
     "Treat it as failed",
     "The step raises an error in the workflow. Risk: if it took effect, the workflow does not know.",
@@ -37,7 +38,7 @@ const resultName = (call) => `result ${call.key}`;
 const chosen = (turn, call) =>
   localOf(turn.id)[choiceName(turn, call)] ?? call.choices.find((c) => PRESELECTED.includes(c));
 
-const asResolution = (choice) => (choice === "waive" ? "rerun" : choice);
+const asResolution = (choice) => (["waive", "ask_again"].includes(choice) ? "rerun" : choice);
 
 /** As the API takes it, or "leave" for none. Undefined until the person has said enough. */
 export function resolutionOf(turn, call) {
