@@ -48,6 +48,9 @@ def stored_format(env: Environment, settings: Settings) -> int:
         raise DeployFailed(str(error)) from None
 
 
+_stored_format = stored_format
+
+
 def data_of(env: Environment, settings: Settings) -> Data:
     given = variables.of_host(settings, host=settings.host, port=settings.port, data=str(env.data))
     return Data(database.location(env, settings), Path(given["OUTLAST_WORKSPACES"]).expanduser())
