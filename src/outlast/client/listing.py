@@ -6,11 +6,10 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from outlast.client.backoff import is_rate_limit, persistently
-from outlast.client.errors import ClientError, Oversized, ProtocolError
+from outlast.client.errors import ClientError, Oversized
 from outlast.client.transport import Transport
 from outlast.client.updates import Notice
 from outlast.client.wire import Page, parse_page
-from outlast.protocols.times import parse_time
 
 Time = datetime | timedelta | str
 
@@ -46,13 +45,13 @@ def pages(
                 raise
             size = max(1, (size or 20) // 4)
             continue
+        if after is not None and any(turn.id == after for turn in page.data):
+            return  # the server ignores `after`, and would repeat itself for ever
         yield page
         if limit is None or not (page.has_more and page.data):
             return
         if (limit := limit - len(page.data)) <= 0:
             return
-        if page.data[-1].id == after:
-            raise ProtocolError(f"{transport.endpoint} sent the same page twice.")
         size, after = min(size or limit, limit), page.data[-1].id
 
 
@@ -71,6 +70,8 @@ def _page(transport: Transport, query: Mapping[str, object], filters: Mapping[st
 def _fixed(name: str, given: Time | None) -> str | None:
     if given is None:
         return None
+    from outlast.protocols.times import parse_time  # most commands need nothing of the host's
+
     if isinstance(given, timedelta):
         given = f"{given.total_seconds():.3f}s"
     try:

@@ -1,11 +1,11 @@
 """Retries or cancels many turns: find them, show the plan, ask, act at a pace, and sum up."""
 
 import math
+import os
 from typing import NoReturn
 
 import typer
 
-from outlast.cli import prompts
 from outlast.cli.bulk import report
 from outlast.cli.bulk.acting import Canceller, Retrier
 from outlast.cli.bulk.plan import Entry, Order, find
@@ -41,7 +41,7 @@ def carry_out(session: Session, order: Order, *, yes: bool, dry_run: bool) -> No
 
 
 def _ask(session: Session, question: str) -> None:
-    if not prompts.may_ask(session.as_json):
+    if session.as_json or not all(map(os.isatty, (0, 1, 2))):
         fail("Nothing was done. Add --yes to go ahead, or --dry-run only to look.")
     try:
         agreed = typer.confirm(question, err=True)
