@@ -3,6 +3,10 @@ name: Live
 on:
   schedule:
     - cron: "17 5 * * 1"
+  # Adding the label `live` runs the commit that is there at that moment, on the local model.
+  # Later pushes run nothing: remove the label and add it again.
+  pull_request:
+    types: [labeled]
   workflow_dispatch:
     inputs:
       mode:
@@ -17,10 +21,10 @@ on:
 permissions:
   contents: read
 
-concurrency: live
-
 jobs:
   live:
+    if: github.event_name != 'pull_request' || github.event.label.name == 'live'
+    concurrency: live-${{ github.event.pull_request.number || 'main' }}
     runs-on: ubuntu-24.04
     # tests/lifecycle/test_workflows.py checks that all the deadlines nest.
     timeout-minutes: 95
@@ -38,8 +42,9 @@ jobs:
         env:
           MODE: ${{ inputs.mode || 'both' }}
           MODEL: ${{ inputs.model }}
-          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
+          # A pull request's code is not reviewed yet, so it gets no key, from a fork or not.
+          OPENAI_API_KEY: ${{ github.event_name != 'pull_request' && secrets.OPENAI_API_KEY || '' }}
+          ANTHROPIC_API_KEY: ${{ github.event_name != 'pull_request' && secrets.ANTHROPIC_API_KEY || '' }}
       - run: make sweep
         if: always()
         timeout-minutes: 10

@@ -1,5 +1,6 @@
 """The workflows, and the deadlines that must nest inside the live one's."""
 
+import re
 import subprocess
 import sys
 
@@ -39,12 +40,20 @@ def test_deadlines_nest_with_room_for_teardown_in_the_worst_case():
 
 
 def test_the_live_workflow_runs_weekly_and_on_demand_and_always_sweeps_and_uploads():
-    assert LIVE["on"].keys() == {"schedule", "workflow_dispatch"}
+    assert LIVE["on"].keys() == {"schedule", "workflow_dispatch", "pull_request"}
     assert {*LIVE["on"]["workflow_dispatch"]["inputs"]["mode"]["options"]} == {*MODES, "both"}
     last = [step("make test-live"), step("make sweep"), step("upload-artifact")]
     assert JOB["steps"][-3:] == last
     assert [each.get("if") for each in last] == [None, "always()", "always()"]
     assert not any("continue-on-error" in each for each in JOB["steps"])
+
+
+def test_a_label_runs_it_on_a_pull_request_whose_code_gets_no_secret():
+    assert LIVE["on"]["pull_request"] == {"types": ["labeled"]}
+    assert "github.event.label.name == 'live'" in JOB["if"]
+    assert LIVE["permissions"] == {"contents": "read"}
+    uses = re.findall(r"\$\{\{[^}]*secrets[^}]*\}\}", str(LIVE))
+    assert uses and all("github.event_name != 'pull_request' && secrets." in use for use in uses)
 
 
 def test_the_merge_gate_runs_the_projects_own_script_and_nothing_live():
