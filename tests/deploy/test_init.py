@@ -8,6 +8,7 @@ import pytest
 
 from outlast.cli.prompts import PROMPTS
 from outlast.deploy import manifest, scaffold
+from outlast.testing import HostProcess, Keys, ScriptedProvider
 from tests.deploy.wizard_rules import wizard_rules
 
 
@@ -42,6 +43,44 @@ def test_the_wizard_writes_what_was_answered(empty):
     assert "def refund" in loaded.entry.read_text()
 
 
+def test_what_is_typed_replaces_a_default_and_the_project_reaches_its_server(empty):
+    with ScriptedProvider(["Four."]) as provider:
+        url = provider.env["OPENAI_BASE_URL"]
+        typed = {"Name of the agent": "desk", "URL of the server": url, "Model name": "qwen3"}
+        rules = wizard_rules(model="openai-chat:") | {q: Keys(f"{a}\r") for q, a in typed.items()}
+        with empty.terminal("init") as terminal:
+            assert terminal.drive(rules) == 0
+        assert manifest.load(empty.folder).name == "desk"
+        with HostProcess(empty.folder / "agent.py") as host:
+            assert empty("invoke", "--endpoint", host.url, "2+2?").stdout.strip() == "Four."
+    assert provider.requests[0]["model"] == "qwen3"
+
+
+def test_a_servers_url_is_added_to_a_dotenv_that_exists(empty):
+    (empty.folder / ".env").write_text("MINE=1")
+    empty("init", "--model=openai-chat:a", "--base-url=http://localhost:1/v1/chat/completions")
+    assert (empty.folder / ".env").read_text() == "MINE=1\nOPENAI_BASE_URL=http://localhost:1/v1\n"
+
+
+@pytest.mark.parametrize(
+    ("model", "is_sound"),
+    [
+        ("ollama:hf.co/team/model:Q4_K_M", True),
+        ("openai:ft:gpt-4o-mini:shop::a1", True),
+        ("openai-chat:@cf/meta/llama-3", True),
+        ("local:team/model:Q8_0", True),
+        ("local:my models/a.gguf", True),
+        ("openai:gpt 5", False),
+        ("openai:openai:gpt-5", False),
+        ('anthropic:"claude"', False),
+        ("ollama:llama3:", False),
+        ("local:team/modelother/model", False),
+    ],
+)
+def test_a_models_name_has_its_providers_form(model, is_sound):
+    assert (scaffold.model_problem(model) is None) == is_sound
+
+
 def test_ctrl_c_in_the_wizard_writes_nothing(empty):
     with empty.terminal("init") as terminal:
         terminal.wait_for("Name of the agent")
@@ -70,7 +109,9 @@ def test_files_that_exist_are_kept(empty):
     assert not (empty.folder / "test_agent.py").exists()
 
 
-@pytest.mark.parametrize("option", ["--name=A b", "--model=gpt-4o", "--deploy-mode=zip"])
+@pytest.mark.parametrize(
+    "option", ["--name=A b", "--model=gpt-4o", "--deploy-mode=zip", "--base-url=host:80"]
+)
 def test_a_bad_option_is_named_and_nothing_is_written(empty, option):
     assert option.partition("=")[0] in empty("init", option, status=2).stderr
     assert contents(empty.folder) == {}

@@ -19,6 +19,7 @@ PROMPTS = {
     "template": Prompt("Template", scaffold.TEMPLATES),
     "provider": Prompt("Model provider", {k: v[0] for k, v in scaffold.PROVIDERS.items()}),
     "model": Prompt("Model name"),
+    "url": Prompt("URL of the server"),
     "mode": Prompt("Deploy mode", scaffold.MODES),
     "rolled-back": Prompt("Make it live again?"),
     "down": Prompt("Remove all of this?"),
@@ -39,9 +40,14 @@ def ask(key: str, default: str, problem: Callable[[str], str | None] = lambda _:
         choices = [questionary.Choice(f"{k}: {about}", k) for k, about in menu.items()]
         question = questionary.select(text, choices, default=default)
     else:
-        question = questionary.text(text, default, validate=lambda a: problem(a.strip()) or True)
+        # The default is not put in the line, where typing would add to it.
+        question = questionary.text(
+            text,
+            instruction=f"({default})",
+            validate=lambda answer: problem(answer.strip() or default) or True,
+        )
     try:
-        return str(question.unsafe_ask()).strip()
+        return str(question.unsafe_ask()).strip() or default
     except EOFError:
         raise KeyboardInterrupt from None
 

@@ -1,13 +1,18 @@
 """Writes the files of a new project."""
 
 import json
+import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from string import Template
+from urllib.parse import urlsplit
 
+from outlast.deploy.errors import DeployError
 from outlast.deploy.manifest import FILE, NAME, NAME_RULE
+from outlast.deploy.variables import read_dotenv
 
 TEMPLATES = {
     "chat": "answers questions, with no tools",
@@ -26,6 +31,11 @@ MODES = {
     "code": "a supervised process on this machine",
     "container": "an OCI image, run with docker, podman or buildah",
 }
+URL_VARIABLE = "OPENAI_BASE_URL"
+OPENAI_URL = "https://api.openai.com/v1"
+
+_HOSTED_NAME = re.compile(r"[\w@/.~]([\w@/.:+=~-]*\w)?", re.ASCII)
+_LOCAL_NAME = re.compile(r"[\w.-]+/[\w.-]+(:\w+)?|[./~].+|.+\.gguf")
 
 
 @dataclass(frozen=True)
@@ -47,12 +57,43 @@ def name_problem(name: str) -> str | None:
 
 def model_problem(model: str) -> str | None:
     provider, _, name = model.partition(":")
-    if provider in PROVIDERS and name.strip() and name.isprintable():
-        return None
-    return (
-        "A model is written PROVIDER:NAME, such as openai:gpt-4o-mini. "
-        f"The providers are {', '.join(PROVIDERS)}."
-    )
+    if not (provider in PROVIDERS and name.strip() and name.isprintable()):
+        return (
+            "A model is written PROVIDER:NAME, such as openai:gpt-4o-mini. "
+            f"The providers are {', '.join(PROVIDERS)}."
+        )
+    example = PROVIDERS[provider][1]
+    if name.startswith(tuple(f"{each}:" for each in PROVIDERS)):
+        return f"The provider is {provider} already. Give only the name, such as {example}."
+    if provider != "local" and not _HOSTED_NAME.fullmatch(name):
+        return f"A model's name is one word, such as {example}."
+    if provider == "local" and not (_LOCAL_NAME.fullmatch(name) or os.access(name, os.F_OK)):
+        return f"A local model is a .gguf file, a folder, or OWNER/REPO, such as {example}."
+    return None
+
+
+def url_problem(url: str) -> str | None:
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_plain = url.isprintable() and not re.search(r"""[\s'"$#\\]""", url)
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and is_plain:
+            return None
+    return "Give an http:// or https:// URL, such as http://localhost:8000/v1."
+
+
+def keep_url(folder: Path, url: str) -> bool:
+    """Adds it to `.env`. False if that names another server already, or cannot be added to."""
+    dotenv = folder / ".env"
+    try:
+        if known := read_dotenv(dotenv).get(URL_VARIABLE):
+            return known == url
+        gap = "\n" if dotenv.exists() and dotenv.read_bytes()[-1:] not in b"\n" else ""
+        dotenv.touch(mode=0o600)  # a key is likely to follow
+        with dotenv.open("a", encoding="utf-8") as file:
+            file.write(f"{gap}{URL_VARIABLE}={url}\n")
+    except (DeployError, OSError):
+        return False
+    return True
 
 
 def write(folder: Path, choices: Choices) -> dict[str, bool]:
