@@ -59,6 +59,13 @@ def test_a_real_api_server_takes_a_rollout_a_rollback_and_a_teardown(tmp_path, p
 
         project("rollback")
         assert images() == [built] * 3
+
+        project("stop")
+        assert images() == [] and len(get("services")) == 1
+        assert "outlast start" in project("invoke", "Hi", status=2).stderr
+        project("start")
+        assert images() == [built] * 3
+        assert "--no-trial" in project("deploy", "--image=a/b:3", "--trial=Hi", status=2).stderr
         assert "outlast down" in project("deploy", "--target=local", status=2).stderr
 
         assert "Kubernetes Deployment shop" in project("down", "--force", "--purge").stderr

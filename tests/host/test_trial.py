@@ -2,7 +2,7 @@
 
 import pytest
 
-from outlast import Agent, Host, Limits
+from outlast import Agent, Host, Limits, Schedule, workflow
 from outlast.host import Settings
 from outlast.host.trial import try_turn
 from outlast.testing import Call, Error, ScriptedModel, Stall
@@ -50,6 +50,31 @@ async def test_a_trial_tells_how_far_an_agent_gets_and_leaves_no_trace(
     verdict = await try_turn(Host([agent], settings=settings), "shop", "Hi", 60)
     assert verdict.passed == passed and detail in verdict.detail, verdict
     assert effects == [] and list(tmp_path.iterdir()) == []
+
+
+async def test_a_workflow_gets_through_children_but_starts_no_step_and_no_schedule():
+    effects = []
+    helper = shop_with(effects, "17")
+    unfit = Agent("unfit", model=ScriptedModel([]), instructions=broken)
+    nightly = Agent("nightly", model=ScriptedModel([]))
+
+    def pay(order: str) -> None:
+        effects.append("pay")
+
+    @workflow
+    async def returns(ctx, message: str) -> str:
+        if message == "wait":
+            await ctx.wait_for("go")
+        await ctx.run(unfit if message == "unfit" else helper, message)
+        await ctx.step(pay, message)
+        return "Paid."
+
+    schedules = [Schedule("often", nightly, "Go", every_s=1)]
+    host = Host([returns, helper, unfit], schedules=schedules)
+    for message, detail in [("Hi", "calling pay"), ("wait", "a wait"), ("unfit", "KeyError")]:
+        verdict = await try_turn(host, "returns", message, 60)
+        assert verdict.passed == (message != "unfit") and detail in verdict.detail, verdict
+    assert effects == [] and nightly.models[0].requests == []
 
 
 async def test_a_model_that_never_answers_fails_the_trial():

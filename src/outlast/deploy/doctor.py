@@ -1,13 +1,17 @@
 """Checks a project and its deployment, and says what to do about each fault. Changes nothing."""
 
+import asyncio
+import shlex
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 from outlast.deploy import (
     archive,
     database,
     engines,
+    failures,
     manifest,
     releases,
     rollout,
@@ -17,6 +21,8 @@ from outlast.deploy import (
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError
 from outlast.deploy.probes import status_of
+from outlast.store import StoreError, open_store
+from outlast.store.migrations import FORMAT
 
 MIN_FREE_BYTES = 500 * 2**20
 
@@ -38,6 +44,9 @@ def examine(env: Environment) -> Iterator[Finding]:
             yield Finding(subject, True, check(env))
         except (DeployError, OSError) as error:
             yield Finding(subject, False, str(error))
+    if env.exists and env.state.live:
+        with suppress(StoreError):  # which the check of the database has reported
+            yield from _turns(env)
 
 
 def _project(env: Environment) -> str:
@@ -75,6 +84,27 @@ def _secrets(env: Environment) -> str:
 def _database(env: Environment) -> str:
     database.refuse_missing(env, env.state.settings)
     return database.describe(database.location(env, env.state.settings))
+
+
+def _turns(env: Environment) -> Iterator[Finding]:
+    """Under the live release alone, so a deploy or a rollback that mends an agent clears it."""
+    assert env.state.live
+    location = database.location(env, env.state.live.settings)
+    if asyncio.run(open_store(location).migrated_format()) != FORMAT:
+        return  # another version of Outlast made the release
+    records = asyncio.run(failures.recent(location, since_s=env.state.live_since or 0))
+    if not any(record.failures for record in records):
+        yield Finding("turns", True, "none has failed under this release in the last hour")
+    for record in (record for record in records if record.failures):
+        counts = record.failures.most_common()
+        causes = ", ".join(f"{count} with {cause}" for cause, count in counts)
+        listing = ["responses", "list", "--agent", record.agent, "--cause", counts[0][0]]
+        yield Finding(
+            "turns",
+            not record.is_failing,
+            f"{record.agent}: {record.failures.total()} of its last {len(record.causes)} failed "
+            f"({causes}). See `{env.command(shlex.join(listing))}`.",
+        )
 
 
 def _host(env: Environment) -> str:

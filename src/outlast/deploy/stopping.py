@@ -1,8 +1,8 @@
 """`outlast stop` and `outlast start`: releases, variables and data all stay in between."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 
-from outlast.deploy import backups, database, releases, rollout
+from outlast.deploy import backups, database, releases, rollout, stranding
 from outlast.deploy.container import EngineTarget
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError, DeployFailed
@@ -17,9 +17,17 @@ KEPT_LOG_LINES = 1000
 def stop(env: Environment, progress: Progress) -> None:
     """The caller holds the lock. `stopped` is recorded last, so it means that nothing runs."""
     state = env.state
-    if not state.stopped:
+    serving = None if state.stopped else state.live
+    if serving:
         progress("Stopping the host, which drains first")
-        _keep_log(env)
+        _keep_log(env, serving)
+    with stranding.named(env, serving, progress) if serving else nullcontext():
+        _stop_all(env)
+        state.stopped = state.live is not None
+        env.save()
+
+
+def _stop_all(env: Environment) -> None:
     for target in rollout.all_targets(env):
         if isinstance(target, KubernetesTarget):
             target.scale_to_zero()  # the Service stays, and with it the address
@@ -27,8 +35,6 @@ def stop(env: Environment, progress: Progress) -> None:
         target.stop()
         if left := target.running():
             raise DeployFailed(f"Still there: {', '.join(left)}. Repeat this command.")
-    state.stopped = state.live is not None
-    env.save()
 
 
 def start(env: Environment, progress: Progress) -> None:
@@ -80,10 +86,9 @@ def notice(env: Environment) -> str:
     return f"'{env.name}' is stopped. `{start}` starts release {release}."
 
 
-def _keep_log(env: Environment) -> None:
+def _keep_log(env: Environment, live: Launch) -> None:
     """A container's or a pod's log goes with it, and is often why it was stopped."""
-    live = env.state.live
-    target = live and rollout.target_of(env, live)
+    target = rollout.target_of(env, live)
     if isinstance(target, EngineTarget | KubernetesTarget):
         with suppress(DeployError):
             text = "".join(target.logs(KEPT_LOG_LINES, follow=False))

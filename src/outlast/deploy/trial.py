@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from outlast.deploy import rollout
+from outlast.deploy import processes, rollout
 from outlast.deploy.check import PASSED, TRIAL_VARIABLE
 from outlast.deploy.environment import Environment
 from outlast.deploy.errors import DeployError, DeployFailed
@@ -27,15 +27,15 @@ def run(
     # As a variable, which every target passes on, and which no list of processes shows.
     asked = {TRIAL_VARIABLE: json.dumps({"messages": trial, "timeout_s": timeout_s})}
     settings = replace(launch.settings, variables=launch.settings.variables | asked)
-    log = env.logs / "build.log"
-    start = log.stat().st_size if log.exists() else 0
+    target = rollout.target_of(env, launch)
     try:
-        # As long again as the release may take to load.
-        rollout.target_of(env, launch).check(replace(launch, settings=settings), 2 * timeout_s, 0)
+        with processes.task_output(env) as output:
+            target.check(replace(launch, settings=settings), 2 * timeout_s, 0)  # load, then try
+            said = output()
     except DeployFailed as error:
         raise DeployFailed(
             f"{error}\nNothing was switched. Mend that, or deploy with --no-trial."
         ) from None
-    for line in log.read_bytes()[start:].decode(errors="replace").splitlines():
+    for line in said.splitlines():
         if line.startswith(PASSED):
             progress(line)
