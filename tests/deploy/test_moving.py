@@ -39,8 +39,8 @@ def ask(project, message, after=None):
 
 def test_workspaces_come_along_to_postgres(project, postgres_url):
     manual = (DOCS / "operations.md").read_text()
-    [steps] = re.findall(r"```sh\n(outlast down\n.*?)```", manual, re.S)
-    down, *moving, deploy = re.sub(r"postgresql://\S+", postgres_url, steps).splitlines()
+    [steps] = re.findall(r"```sh\n(outlast stop\noutlast db copy .*?)```", manual, re.S)
+    *moving, deploy = re.sub(r"postgresql://\S+", postgres_url, steps).splitlines()
     assert deploy == "outlast deploy"
     (project.folder / "agent.py").write_text(AGENT)
     with ScriptedProvider(note_and_read_back) as provider:
@@ -48,7 +48,7 @@ def test_workspaces_come_along_to_postgres(project, postgres_url):
         project("provision")
         before = ask(project, "one, ")
 
-        for line in (f"{down} --force", *moving):
+        for line in moving:
             project(*shlex.split(line)[1:])
 
         assert project.env.state.settings.postgres_url == postgres_url
