@@ -27,7 +27,7 @@ def test_a_trial_keeps_a_broken_agent_out_and_doctor_reports_one_that_got_in(tmp
         shop.use(provider)
         shop.write_agent("one")
         assert "Trial: shop answered." in shop("deploy", "--trial", "Hi").stderr
-        assert json.loads(shop("responses", "list", "--json").stdout) == []
+        assert json.loads(shop("responses", "list", "--json").stdout)["data"] == []
         pid = shop("show", "--pid").stdout
 
         (shop.folder / "agent.py").write_text(BROKEN)

@@ -3,7 +3,7 @@
 from outlast.core.events import Created, Failure
 from outlast.core.messages import NamedTool, OutputFormat
 from outlast.core.parts import CONTEXT_OVERFLOW, Usage
-from outlast.core.state import CALL_INTERRUPTED, OUTCOME_UNKNOWN, ErrorEntry, Turn
+from outlast.core.state import CALL_INTERRUPTED, OUTCOME_UNKNOWN, RESTORED, ErrorEntry, Turn
 from outlast.protocols.bodies import Json
 from outlast.protocols.view import resumable, waits_json
 from outlast.protocols.view.facts import program_json, unknown_json
@@ -12,7 +12,7 @@ from outlast.protocols.view.waits import parent_json
 PROTOCOL = "responses"  # the key of what a turn's options remember for this API
 
 # SDKs know only a few codes and reasons, so the nearest stands in and `outlast` has the exact one.
-_OWN_CODES = (CALL_INTERRUPTED, OUTCOME_UNKNOWN, "crash_loop", "restored_from_backup")
+_OWN_CODES = (CALL_INTERRUPTED, OUTCOME_UNKNOWN, "crash_loop", RESTORED)
 _NEAREST_CODES = {"rate_limit_exceeded": "rate_limit_exceeded", CONTEXT_OVERFLOW: "invalid_prompt"}
 _NEAREST_REASONS = {"max_steps": "max_messages", "token_budget": "max_output_tokens"}
 
