@@ -133,7 +133,7 @@ def _can_overlap(env: Environment, launch: Launch) -> bool:
         and not state.moved
         and state.live is not None
         and state.live.settings.postgres_url == settings.postgres_url
-        and backups._stored_format(env, settings) == state.releases[launch.release].database_format
+        and backups.stored_format(env, settings) == state.releases[launch.release].database_format
     )
 
 
