@@ -32,14 +32,19 @@ def wait_until(condition: Callable[[], object], timeout_s: float, poll_s: float 
 
 
 def marked(mark: str) -> list[psutil.Process]:
-    everyone = psutil.process_iter(["cmdline", "ppid"])
+    everyone = psutil.process_iter(["cmdline"])
     return [process for process in everyone if mark in (process.info["cmdline"] or ())]
 
 
 def outermost(found: list[psutil.Process]) -> list[psutil.Process]:
-    """Without those that another of them started, and should therefore end."""
-    pids = {process.pid for process in found}
-    return [process for process in found if process.info["ppid"] not in pids]
+    """Without those that another of them started, directly or not, and should therefore end."""
+
+    def is_started_by_another(process: psutil.Process) -> bool:
+        with suppress(psutil.Error):
+            return any(parent in found for parent in process.parents())
+        return False
+
+    return [process for process in found if not is_started_by_another(process)]
 
 
 def family(heads: Iterable[psutil.Process]) -> set[psutil.Process]:
