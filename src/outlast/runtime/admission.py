@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 import msgspec
@@ -43,6 +44,8 @@ class NewTurn(Value, kw_only=True):
     identity: Identity | None = None
     dismisses: bool = False  # it has no input, and only closes the calls that wait for answers
     screened_by: str | None = None  # the agent whose hooks have read the input
+    # Awaited once nothing else refuses the turn, just before each try to store it.
+    make_way: Callable[[], Awaitable[None]] | None = None
 
 
 class Accepted(Value):
@@ -128,6 +131,8 @@ class Admission:
         """None if another write to the conversation came first."""
         conversation = await self._conversation(request)
         t = await self._admit(request, conversation)
+        if request.make_way:
+            await request.make_way()
         assert t.new_turn
         created = t.new_turn[0]
         t.reservations += repeats.reservations(created.turn_id) if repeats else []
