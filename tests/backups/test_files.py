@@ -119,6 +119,10 @@ def test_the_commands_ask_overwrite_nothing_and_name_a_missing_folder(sqlite_sit
     assert "another place" in site.db("backup", site.database, "--force", status=2).stderr
     assert "--no-workspaces" in site.db("backup", "--workspaces", "elsewhere", status=2).stderr
     write(site, "two", after=turn)
+    site.outlast.env["OUTLAST_DATABASE"] = site.database
+    rehearsal = site.outlast("db", "restore", backup.name, "--database=trial.db", "--force")
+    assert rehearsal.returncode == 0, rehearsal.stderr
+    assert [each.read_text() for each in site.folder.glob("trial.db.*/v1/*/files/*")] == ["one"]
     site.host.kill()
     said = site.db("restore", backup, status=2).stderr
     assert site.database in said

@@ -1,5 +1,6 @@
 """After a restore, work that may have gone on waits for someone with `resolve`."""
 
+import fcntl
 import json
 import sqlite3
 from contextlib import closing
@@ -55,16 +56,23 @@ def test_nothing_runs_by_itself_and_each_kind_of_turn_can_be_taken_up(site):
     assert "Stop" in site.db("restore", backup, "--force", status=2).stderr
     site.host.kill()
 
-    assert "9 turns, with 1 message queued" in site.restore(backup)
+    assert "9 turns, with 1 message queued" in (said := site.restore(backup))
     site.effects_file.write_text("")
     site.host.start()
     held = site.held()
     assert len(held) == 9
     assert site.get(done) == done
+    site.outlast.env["OUTLAST_ENDPOINT"] = site.host.url
+    site.outlast.env["OUTLAST_API_KEY"] = site.http.headers["authorization"].split()[1]
+    listed = site.outlast(*said.splitlines()[-1].split()[1:]).stdout
+    assert all(turn_id in listed for turn_id in held)
     for turn in (parked, errand):
         name = turn["outlast"]["waits"][0]["signal"]
         site.post(f"/responses/{turn['id']}/signals/{name}")
     for each in held.values():
+        replay = site.http.get(f"/responses/{each['id']}", params={"stream": "true"}).text
+        assert "restored_from_backup" in replay.rpartition("event: response.failed")[2]
+        assert site.http.get(f"/page/turns/{each['id']}").json()["resumable"]
         message = {"input": "pay:new", "conversation": each["conversation"]["id"]}
         for path, body in [("/retry", {}), ("/cancel", {})]:
             reply = site.http.post(f"/responses/{each['id']}{path}", json=body, headers=others)
@@ -107,6 +115,27 @@ def test_nothing_runs_by_itself_and_each_kind_of_turn_can_be_taken_up(site):
     assert site.post("/responses", **approval(again))["status"] == "completed"
     expected = ["fresh", "queued", "retried", "asked", "child", "errand", "refund-errand"]
     assert site.effects == expected
+
+
+def test_a_message_that_only_waited_for_a_checkpoint_is_held(sqlite_site):
+    site = sqlite_site
+    site.host.start()
+    first = site.start("write:slow", model="writer")
+    place = {"conversation": first["conversation"]["id"], "if_busy": "queue"}
+    second = site.start("write:second", model="writer", **place)
+    wait_until(lambda: site.effects)
+    with (site.workspaces / "v1" / place["conversation"] / "lock").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        site.let_go()
+        site.ended(first)
+        site.host.kill()
+    site.restore(site.back_up())
+    site.host.start()
+    checkpoints = f"/conversations/{place['conversation']}/checkpoints"
+    wait_until(lambda: site.http.get(checkpoints).json()["data"])
+    assert list(site.held()) == [second["id"]]
+    assert site.effects == ["slow"]
+    assert text(site.ended(site.retry(second))) == "ok ok"
 
 
 def test_a_schedule_makes_up_for_no_time_that_has_passed(sqlite_site):

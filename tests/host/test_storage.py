@@ -66,7 +66,7 @@ async def test_retention_is_off_until_it_is_set(database):
 
 
 def restored_copy(database, request, tmp_path):
-    """By the commands in docs/operations.md."""
+    """By hand, so that nothing is held."""
     if not database.startswith("postgresql:"):
         if not shutil.which("sqlite3"):
             pytest.skip("needs sqlite3 (Debian package: sqlite3)")

@@ -16,7 +16,7 @@ import typer
 from outlast.cli import prompts
 from outlast.cli.database import DatabaseOption, find_database
 from outlast.cli.output import ExitCode, fail, say, write
-from outlast.cli.project import EnvOption
+from outlast.cli.project import EnvOption, variable
 from outlast.core.state import RESTORED
 from outlast.deploy import backups, rollout
 from outlast.deploy.database import describe, owner_of
@@ -125,9 +125,20 @@ def _find(
         found = backups.data_of(env, (env.state.live or env.state).settings).workspaces
     else:
         load_env(Path())
-        found = Settings().workspaces or (None if url else restoring.beside(sqlite_path(database)))
+        found = Settings().workspaces if _is_configured(database) else None
+        found = found or (None if url else restoring.beside(sqlite_path(database)))
     root = workspaces or found
     return Data(url or str(sqlite_path(database)), root and root.expanduser()), env
+
+
+def _is_configured(database: str) -> bool:
+    """A rehearsal on another database must not replace the workspaces of the one in use."""
+    configured = variable("OUTLAST_DATABASE") or database
+    if url := postgres_url(configured):
+        return describe(url) == describe(postgres_url(database) or "")
+    return os.path.realpath(sqlite_path(configured)) == os.path.realpath(
+        Path(database).expanduser()
+    )
 
 
 def _is_in_use_by(data: Data, file: Path) -> bool:
