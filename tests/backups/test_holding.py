@@ -31,7 +31,7 @@ def approval(response, request_id=None):
 
 
 def test_nothing_runs_by_itself_and_each_kind_of_turn_can_be_taken_up(site):
-    site.http.headers = site.key("chat", "approve", "resolve")
+    site.http.headers = site.key("chat", "approve", "resolve", "all_owners")
     others = site.key("chat", "approve")
     site.host.start()
     done = site.run("pay:done")
@@ -56,7 +56,8 @@ def test_nothing_runs_by_itself_and_each_kind_of_turn_can_be_taken_up(site):
     assert "Stop" in site.db("restore", backup, "--force", status=2).stderr
     site.host.kill()
 
-    assert "9 turns, with 1 message queued" in (said := site.restore(backup))
+    said = site.restore(backup)
+    assert "9 turns, with 1 message queued" in said
     site.effects_file.write_text("")
     site.host.start()
     held = site.held()
@@ -73,6 +74,8 @@ def test_nothing_runs_by_itself_and_each_kind_of_turn_can_be_taken_up(site):
         replay = site.http.get(f"/responses/{each['id']}", params={"stream": "true"}).text
         assert "restored_from_backup" in replay.rpartition("event: response.failed")[2]
         assert site.http.get(f"/page/turns/{each['id']}").json()["resumable"]
+        with site.http.stream("GET", f"/page/transcripts/{each['conversation']['id']}") as shown:
+            assert any('"held":true' in line for line in shown.iter_lines())
         message = {"input": "pay:new", "conversation": each["conversation"]["id"]}
         for path, body in [("/retry", {}), ("/cancel", {})]:
             reply = site.http.post(f"/responses/{each['id']}{path}", json=body, headers=others)

@@ -85,7 +85,7 @@ def test_code_is_upgraded_refuses_to_roll_back_and_goes_back_by_its_backup(
 
         assert "stop" in shop("db", "restore", str(backup), "--force", status=2).stderr
         for step in re.findall(r"\d\. Run `outlast (.*)`", shop("rollback", status=2).stderr):
-            shop(*shlex.split(step.replace("BACKUP", f"{backup} --force")))
+            shop(*shlex.split(step.replace("restore", "restore --force", 1)))
         assert json.loads(shop("invoke", "--json", "--new", "Hi").stdout)["output_text"] == "old"
         listed = shop("responses", "list").stdout
         assert turn["id"] in listed

@@ -136,9 +136,7 @@ def _is_configured(database: str) -> bool:
     configured = variable("OUTLAST_DATABASE") or database
     if url := postgres_url(configured):
         return describe(url) == describe(postgres_url(database) or "")
-    return os.path.realpath(sqlite_path(configured)) == os.path.realpath(
-        Path(database).expanduser()
-    )
+    return sqlite_path(configured).resolve() == Path(database).expanduser().resolve()
 
 
 def _is_in_use_by(data: Data, file: Path) -> bool:

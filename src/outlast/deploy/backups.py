@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import shlex
 from pathlib import Path
 
 from outlast.deploy import database, variables
@@ -48,9 +49,6 @@ def stored_format(env: Environment, settings: Settings) -> int:
         raise DeployFailed(str(error)) from None
 
 
-_stored_format = stored_format
-
-
 def data_of(env: Environment, settings: Settings) -> Data:
     given = variables.of_host(settings, host=settings.host, port=settings.port, data=str(env.data))
     return Data(database.location(env, settings), Path(given["OUTLAST_WORKSPACES"]).expanduser())
@@ -76,7 +74,8 @@ def _way_back(env: Environment, launch: Launch, stored: int) -> str:
     if (backup := next(filter(Path.exists, paths), None)) is None:
         return f"Going back takes a backup from before that, and there is none at {paths[0]}."
     is_live = env.state.live is not None and env.state.live.release == launch.release
-    steps = ["stop", "db restore BACKUP", *([] if is_live else ["rollback"]), "start"]
+    restore = f"db restore {shlex.quote(str(backup))}"
+    steps = ["stop", restore, *([] if is_live else ["rollback"]), "start"]
     return f"To go back, and lose what was stored since, use the backup {backup}\n" + "\n".join(
         f"  {number}. Run `{env.command(step)}`." for number, step in enumerate(steps, 1)
     )
