@@ -68,3 +68,7 @@ def test_a_release_that_was_rolled_back_does_not_come_back_unannounced(shop):
     assert f"release {bad} was rolled back" in shop("deploy").stderr
     assert listed(shop) == [(bad, "live")]
     assert "rolled back" not in shop("deploy", "--restart").stderr
+
+    worse = deploy(shop, "worse")
+    shop("rollback")
+    assert f"release {worse} was rolled back" in shop("deploy", "--base=another").stderr

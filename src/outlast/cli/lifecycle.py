@@ -247,7 +247,14 @@ def down(
 
 
 def _warn_if_rolled_back(env: Environment, launch: Launch, can_ask: bool) -> None:
-    if launch.release != env.state.rolled_back_from:
+    state, bad = env.state, env.state.rolled_back_from
+    if launch.release != bad:
+        # The same code gets another name with another database, base image or Outlast.
+        if bad and (not state.live or (state.rolled_back and state.live.release != launch.release)):
+            say(
+                f"Note: release {bad} was rolled back. This deploy takes the project as it is "
+                "now, so it brings that fault back unless you have mended it."
+            )
         return
     say(
         f"Warning: release {launch.release} was rolled back, and the project has not changed "
