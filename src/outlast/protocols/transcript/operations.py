@@ -154,7 +154,7 @@ def _standing(turn: Turn) -> tuple[State | None, str | None]:
 async def _is_undecided(runtime: Runtime, turn: Turn) -> bool:
     """Whether a call's outcome is unknown, in it or in a descendant that a cancel would end too."""
     failed = [await _read(runtime, need.turn_id) for need in turn.needs if need.kind == "retry"]
-    return any(each.unknown_calls for each in (turn, *failed) if each)
+    return any(each.unknown_calls or each.is_held for each in (turn, *failed) if each)
 
 
 async def _read(runtime: Runtime, turn_id: str) -> Turn | None:
