@@ -10,6 +10,8 @@ import pytest
 from outlast import Agent, Caller, ToolContext, Wait, WorkflowContext, tool, workflow
 from outlast.host.keys import create_key, id_of, revoke_key
 from outlast.protocols.ag_ui import messages as thread_messages
+from outlast.runtime import Runtime
+from outlast.store import StoreUnavailable
 from outlast.testing import Call, Error, Gate, ScriptedModel, Stall
 from tests.ag_ui.events import apply, parse
 from tests.server.served import agent_with, bearer, serve
@@ -93,6 +95,25 @@ async def test_a_late_copy_of_a_retry_neither_retries_nor_regenerates(file):
             assert (await run(http, HI, runId=run_id))[-1]["type"] == "RUN_ERROR"
         for _ in range(2):
             assert texts(await run(http, HI, runId="third")) == ["Hi", "Hello."]
+
+
+@pytest.mark.parametrize("was_retried", [False, True])
+async def test_a_retry_that_is_cut_short_counts_once_with_its_copy(file, monkeypatch, was_retried):
+    retry = Runtime.retry
+
+    async def cut_short(runtime, caller, turn_id, **options):
+        monkeypatch.setattr(Runtime, "retry", retry)
+        if was_retried:
+            await retry(runtime, caller, turn_id, **options)
+            await runtime.outcome(turn_id)
+        raise StoreUnavailable("The database has gone.")
+
+    async with serve(file, agent_with([Error(401), Error(401), "Hello."])) as http:
+        await run(http, HI, runId="first")
+        monkeypatch.setattr(Runtime, "retry", cut_short)
+        assert (await post(http, HI, runId="second")).status == 503
+        assert (await run(http, HI, runId="second"))[-1]["type"] == "RUN_ERROR"
+        assert texts(await run(http, HI, runId="third")) == ["Hi", "Hello."]
 
 
 async def test_a_thread_is_its_owners_alone(file):

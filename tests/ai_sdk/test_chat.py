@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from outlast import ToolContext, Wait
+from outlast import Budget, ToolContext, Wait
 from outlast.core.messages import File, Image, Prompt, Text, ToolResult
 from outlast.core.parts import Reasoning, ReasoningEnd
 from outlast.testing import Call, Drop, Error, Gate, Stall
@@ -206,6 +206,16 @@ async def test_an_edit_replaces_all_from_that_message_on(start, place, new_id):
     expected = ["a", "x", "y"] if place else ["x", "y"]
     assert await chat.screen() == [each for text in expected for each in ([text], [f"Re {text}"])]
     assert said(served.model.requests[-1]) == expected
+
+
+async def test_an_edit_that_is_refused_leaves_the_old_answer_as_it_was(serve):
+    served = await serve([REFUND])
+    await served.post("/ui/shop", posted("Hi"))
+    served.runtime.env.budgets = [Budget(owner="*", tokens=0)]
+    refused = await served.post("/ui/shop", posted("Edited"))
+    assert refused.refusal[:2] == (429, "budget_exceeded")
+    (conversation,) = (await served.get("/conversations"))["data"]
+    assert conversation["outlast"]["phase"] == "awaiting"
 
 
 async def test_a_request_that_is_sent_twice_starts_one_turn(serve):

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from outlast.core.answers import Answer
 from outlast.core.messages import Approval, Prompt
+from outlast.core.records import Conversation
 from outlast.core.refusals import Refusal
 from outlast.core.state import Turn
 from outlast.protocols.ag_ui import children
@@ -16,28 +17,28 @@ from outlast.protocols.threads import Submission, Thread, UserMessage, submit
 from outlast.protocols.view import View, resumable
 from outlast.runtime import Identity
 
-_LAST_RUN = "last_run"  # in a conversation's record: the latest run that brought no message
+# In a conversation's record: the latest run that brought no new message, and what it found.
+_LAST_RUN, _FOUND = "last_run", "last_run_found"
 
 
 async def carry_out(thread: Thread, run: RunInput, head: Turn | None) -> None:
     """`head` is the thread's last turn, as it stood when the request came."""
-    message, digest = await _message(thread, run), Identity.digest_of(run.run_id)
-    notes = thread.conversation.protocol.get(PROTOCOL, {}) if thread.conversation else {}
-    latest = await thread.latest()
+    message, latest = await _message(thread, run), await thread.latest()
     is_known = bool(message and latest and message.id == latest.message_id)
-    if notes.get(_LAST_RUN) == digest and (message is None or is_known):
+    if head and (message is None or is_known) and await _is_late_copy(thread, run, head):
         return
     submission = _submission(thread, run, head)
     resumes = is_known and any(entry.status == "resolved" for entry in run.resume)
     if message and not resumes:
-        await submit(thread, replace(submission, message=message, regenerate=True, key=run.run_id))
-        if not (is_known and head and resumable(head)):
-            return
+        attempt = head.attempt.number if head else None
+        await submit(
+            thread,
+            replace(submission, message=message, regenerate=True, attempt=attempt, key=run.run_id),
+        )
     elif head is None:
         raise invalid("messages", "This thread has no message yet. End the list with the user's.")
     else:
         await _go_on(thread, run, head, submission)
-    await _remember(thread, digest)
 
 
 async def _message(thread: Thread, run: RunInput) -> UserMessage | None:
@@ -93,12 +94,23 @@ async def _go_on(thread: Thread, run: RunInput, head: Turn, submission: Submissi
         await submit(thread, submission)
 
 
-async def _remember(thread: Thread, digest: str) -> None:
-    """A late copy of this request must not pass for the user's wish to try again."""
+async def _is_late_copy(thread: Thread, run: RunInput, head: Turn) -> bool:
+    """A late copy of a request must not pass for the user's wish to try again.
+
+    A run is noted before it acts, with the turn as it found it. Wherever the host stops, a copy
+    then acts only if the turn is still so, which is when the first has had no effect.
+    """
     assert thread.conversation
+    digest = Identity.digest_of(run.run_id)
+    notes = {_LAST_RUN: digest, _FOUND: f"{head.id} {head.attempt.number} {head.status}"}
+    first = notes
+
+    def note(record: Conversation) -> dict[str, object]:
+        nonlocal first
+        stored = record.protocol.get(PROTOCOL, {})
+        first = stored if stored.get(_LAST_RUN) == digest else notes
+        return {"protocol": record.protocol | {PROTOCOL: first}}
+
     with contextlib.suppress(Refusal):  # the conversation may be gone, or the caller only reads
-        await thread.runtime.conversations.update(
-            thread.caller,
-            thread.conversation.id,
-            lambda record: {"protocol": record.protocol | {PROTOCOL: {_LAST_RUN: digest}}},
-        )
+        await thread.runtime.conversations.update(thread.caller, thread.conversation.id, note)
+    return first != notes

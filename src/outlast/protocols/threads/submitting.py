@@ -37,6 +37,7 @@ class Submission:
     options: Options = field(default_factory=Options)
     regenerate: bool = False  # if the thread has this very message, answer it again
     replaces: str | None = None  # but only while its answer has this id
+    attempt: int | None = None  # and a failed answer only while it is at this attempt
     key: str | None = None  # the same in each copy of one request
 
 
@@ -145,7 +146,7 @@ class _Sending:
             return old
         turns = [await _turn(thread, turn_id) for turn_id in old.turn_ids]
         if turns[-1].resumable:
-            await thread.retry(turns[-1])
+            await thread.retry(turns[-1], asked.attempt)
         if turns[-1].resumable or not turns[-1].ending:
             return old
         if not thread.agent.models:
@@ -154,11 +155,11 @@ class _Sending:
 
     async def _branch(self, old: Round, before: Round | None, kept: Sequence[Input] = ()) -> Round:
         """The user will no longer see the old conversation, so nothing may go on in it."""
-        self.thread.agent.check_input((self.message.prompt,))
-        await self.thread.stop()
         request = self._request((self.message.prompt, *kept), old.answer_id)
         previous = before.turn_ids[-1] if before else None
-        return await self._create(replace(request, previous_turn_id=previous))
+        return await self._create(
+            replace(request, previous_turn_id=previous, make_way=self.thread.stop)
+        )
 
     def _request(self, given: tuple[Input, ...], place: str) -> NewTurn:
         """Copies of a request that arrive together find the same `place`, and so the same key."""

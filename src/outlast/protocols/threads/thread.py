@@ -104,9 +104,9 @@ class Thread:
                 known = max(0, known - len(batch))
                 yield
 
-    async def retry(self, turn: Turn) -> None:
+    async def retry(self, turn: Turn, attempt: int | None = None) -> None:
         try:
-            await self.runtime.retry(self.caller, turn.id, attempt=turn.attempt.number)
+            await self.runtime.retry(self.caller, turn.id, attempt=attempt or turn.attempt.number)
         except Refusal as refusal:
             if refusal.code != "not_resumable":  # which means that another request came first
                 raise
