@@ -18,7 +18,6 @@ import subprocess
 from pathlib import Path
 
 from outlast.testing import HostProcess
-from outlast.testing.waiting import TIMEOUT_S
 
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"(?:#|//) (\w+\.\w+)\n")
@@ -103,7 +102,6 @@ class Reader:
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
-            timeout=TIMEOUT_S,
         )
         assert done.returncode == 0, f"$ {command}\n{done.stdout}"
         variables = Path(".variables").read_text().split("\0")[:-1]

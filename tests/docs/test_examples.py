@@ -21,8 +21,8 @@ WITHOUT_EXAMPLE = {"architecture", "choosing", "cli", "performance", "promises",
 RUN_ELSEWHERE = {
     "deploy": "tests/lifecycle/test_replayed.py",
     "development": ".ci/run",
-    "local-models": "tests/models",
-    "tutorial": "tests",
+    "local-models": "tests/models/test_local.py",
+    "tutorial": "tests/docs/test_tutorial.py",
 }
 
 DELIVERED, ON_ITS_WAY = "Order 17 has been delivered.", "Your money is on its way."
@@ -43,6 +43,7 @@ SCRIPTS = {
     "waiting": [Call("ship", {"order": 17}), "Ada signed for it."],
     "workspaces": [Call("write_file", {"name": "notes.txt", "text": "Buy milk."}), "Noted."],
 }
+WITHOUT_SLOW_PLUGINS = "-p no:langsmith_plugin -p no:hypothesispytest -p no:xdist"
 NPM_PACKAGES = {"ag-ui": "tests/ag_ui/node", "use-chat": "examples/use_chat"}
 
 _, SHOP = next(opening(PAGES["agents"]))  # the agent that other pages take for granted
@@ -90,7 +91,7 @@ def reader(provider, answers, tmp_path, monkeypatch):
         "OUTLAST_HOME": str(tmp_path / ".home"),
         "BROWSER": "true",
         "OPENAI_AGENTS_DISABLE_TRACING": "1",
-        "PYTEST_ADDOPTS": f"--basetemp={tmp_path / '.pytest'}",
+        "PYTEST_ADDOPTS": f"--basetemp={tmp_path / '.pytest'} {WITHOUT_SLOW_PLUGINS}",
     }
     for name, value in (provider.env | variables).items():
         monkeypatch.setenv(name, value)
