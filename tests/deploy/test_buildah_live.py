@@ -71,9 +71,12 @@ def test_a_container_is_not_root_is_restarted_and_hands_its_turns_on(project):
 
 def test_a_redeploy_of_a_container_refuses_nothing(project):
     with ScriptedProvider(project.script) as provider:
-        project.use(provider)
+        project.use(provider, OUTLAST_GRACE_S=120, FLAGS="/data/flags")
         project.write_agent("one")
-        project.set_grace(120)
+        project("provision")
+        project.flags = project.env.data / "flags"  # where the container sees them too
+        project.flags.mkdir()
+        project("deploy", timeout_s=600)
         with steady_requests(project):
             project.write_agent("two")
             check_long_work_survives(project, "deploy", "a", "two")
