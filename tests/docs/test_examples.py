@@ -21,7 +21,7 @@ WITHOUT_EXAMPLE = {"architecture", "choosing", "cli", "performance", "promises",
 RUN_ELSEWHERE = {
     "deploy": "tests/lifecycle/test_replayed.py",
     "development": ".ci/run",
-    "local-models": "tests/models/test_local.py",
+    "local-models": "tests/models/test_local_live.py",
     "tutorial": "tests/docs/test_tutorial.py",
 }
 
