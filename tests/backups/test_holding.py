@@ -5,6 +5,8 @@ import json
 import sqlite3
 from contextlib import closing
 
+import pytest
+
 from outlast.testing import wait_until
 
 
@@ -30,6 +32,7 @@ def approval(response, request_id=None):
     }
 
 
+@pytest.mark.timeout(600)
 def test_nothing_runs_by_itself_and_each_kind_of_turn_can_be_taken_up(site):
     site.http.headers = site.key("chat", "approve", "resolve", "all_owners")
     others = site.key("chat", "approve")
