@@ -28,8 +28,8 @@ def settings():
     lines = [
         "# Settings\n",
         "Each is a variable, and a field of `outlast.Settings` under its lower-case name less "
-        "`OUTLAST_`. Lists are separated by commas. [Running a host](operations.md) says which "
-        f"source wins. {NOTE}\n",
+        "`OUTLAST_`. Lists are separated by commas. "
+        f"The [runbook](operations.md#stop-and-start) says which source wins. {NOTE}\n",
         "| Variable | Default | Meaning |",
         "|---|---|---|",
     ]
