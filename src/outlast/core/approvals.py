@@ -14,7 +14,7 @@ from outlast.core.history import Past
 from outlast.core.messages import Approval, Input, ToolResult
 from outlast.core.records import Conversation, Reservation
 from outlast.core.refusals import Refusal
-from outlast.core.state import RESTORED, Turn
+from outlast.core.state import Turn
 
 _DENIED = "denied"
 
@@ -53,12 +53,6 @@ def refusal(
         return Refusal("conflict", "already_answered", message, param="input")
     call = head.calls.get(call_id) if head else None
     is_carried = call.state == "pending" if call else head and head.created.continues
-    if is_carried and head and head.is_held:
-        message = (
-            f"The request {call_id} came back in a backup, and may have been answered after that "
-            f"was taken. Someone with the `resolve` permission must first retry {head.id}."
-        )
-        return Refusal("conflict", RESTORED, message, param="input")
     if is_carried and conversation.phase in ("running", "failed"):
         message = "The turn that answered another request has not ended. Answer this one after it."
         return Refusal("conflict", "conversation_locked", message)

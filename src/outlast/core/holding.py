@@ -5,14 +5,18 @@ resumably, and only a caller with `resolve` can retry it or give it up. A hold i
 that every release knows, so none of them runs a held turn by itself.
 """
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from outlast.core import approvals, commits
 from outlast.core import events as ev
 from outlast.core.actions import End, fail
 from outlast.core.advice import Advice
-from outlast.core.messages import Approval
+from outlast.core.batch import is_request
+from outlast.core.messages import Approval, Input, ToolResult
 from outlast.core.records import Conversation, Queued
+from outlast.core.refusals import Refusal
 from outlast.core.state import RESTORED, Turn
 from outlast.core.transition import Transition
 
@@ -28,6 +32,19 @@ def ending(now: int) -> End:
         f"open calls, and whatever it would do next, may have happened already. {Advice.RESTORED}"
     )
     return fail(now, RESTORED, message)
+
+
+def check_not_answered(head: Turn, given: Sequence[Input]) -> None:
+    """Refuses an approval or a client's result for a request that a held turn has taken over."""
+    held = {call.id for call in head.batch if is_request(call)} if head.is_held else ()
+    for each in given:
+        if isinstance(each, Approval | ToolResult) and each.call_id in held:
+            message = (
+                f"The request {each.call_id} came back in a backup, and may have been answered "
+                "after that was taken. Someone with the `resolve` permission must first retry "
+                f"{head.id}."
+            )
+            raise Refusal("conflict", RESTORED, message, param="input")
 
 
 def mark_queue(conversation: Conversation, now: int) -> Transition | None:

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from outlast.agent import Hosted
-from outlast.core import approvals, children, commands, ids
+from outlast.core import approvals, children, commands, holding, ids
 from outlast.core.answers import Answer, answers_in, check_answers, check_permissions
 from outlast.core.callers import Caller
 from outlast.core.events import Created, Options
@@ -149,6 +149,8 @@ class Admission:
         caller, head = request.caller, await self._head(request, conversation)
         if head is None:
             await self._check_readable(conversation)
+        else:
+            holding.check_not_answered(head, request.input)
         answers = await self._answers(request, conversation, head)
         approving = [answer for answer in answers if isinstance(answer, Approval)]
         only_answers = bool(answers) and len(answers) == len(request.input)
@@ -213,6 +215,8 @@ class Admission:
         is_latest = previous.id in (its.head, *(queued.turn_id for queued in its.queue))
         if is_latest or _approves(request) or its.parent:  # neither of those may start a branch
             return its
+        if its.head and its.phase == "failed" and _may_answer(request):  # no way around a hold
+            holding.check_not_answered(await self._ledger.turn(its.head), request.input)
         # It has ended for good. If it was cancelled in the queue, there is nothing to branch from.
         may_have_waited = previous.status in ("queued", "cancelled")
         if may_have_waited and not (await self._ledger.turn(previous.id)).began:

@@ -20,6 +20,7 @@ _PAST_TENSE: dict[_Shown, str] = {
     "waiting": "{} is still waiting",
 }
 _INTERRUPTED = "It was interrupted, and may or may not have taken effect."
+_MAY_HAVE_BEEN_ALLOWED = "It may have been allowed after the backup was taken."
 _STILL_WAITS = "Its wait goes on when the turn does."
 
 # Without these VS Code offers to allow the tool for the whole session, which no answer does.
@@ -48,11 +49,22 @@ class Cards:
                 options=_OPTIONS,
             )
 
+    def call_asked_by(self, card_id: str) -> str | None:
+        return self.asking if self.asking and self._card_id(self.asking) == card_id else None
+
+    def stop_asking(self, *, may_have_run: bool) -> Iterator[Json]:
+        """As a turn fails. Clients take an open card for skipped, so a retry needs a new one."""
+        if self.asking and may_have_run:
+            yield self._complete(self.asking, "unknown", _MAY_HAVE_BEEN_ALLOWED)
+        elif self.asking:
+            del self._open[self.asking]
+            self.asking = None
+
     def confirm(self, answer: Approval) -> Iterator[Json]:
         if self.asking != answer.call_id:
             return
         self.asking = None
-        action = {"type": "chat/toolCallConfirmed", "toolCallId": answer.call_id}
+        action = {"type": "chat/toolCallConfirmed", "toolCallId": self._card_id(answer.call_id)}
         if answer.approved:
             yield {**action, "approved": True, "confirmed": "user-action"}
             return

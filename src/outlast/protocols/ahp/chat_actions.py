@@ -92,15 +92,15 @@ class ChatActions:
 
     async def _confirm(self, action: shapes.ToolCallConfirmed) -> str:
         turn = self._active(action.turn_id)
-        if not self._chat.transcript.awaits_confirmation(action.tool_call_id):
+        if not (call_id := self._chat.transcript.call_to_confirm(action.tool_call_id)):
             raise _stale("This tool call does not wait for a confirmation.")
-        asked = turn.calls.get(action.tool_call_id)
+        asked = turn.calls.get(call_id)
         if asked and action.edited_tool_input not in (None, asked.request.arguments):
             raise invalid(None, "A call runs as the model made it. Skip it and say what to change.")
         reason = action.reason_message
         if isinstance(reason, dict):
             reason = str(reason.get("markdown", ""))
-        return await self._create(Approval(action.tool_call_id, action.approved, reason))
+        return await self._create(Approval(call_id, action.approved, reason))
 
     async def _answer(self, action: shapes.InputCompleted) -> str:
         transcript = self._chat.transcript

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import assert_never
 
+from outlast.core.batch import is_request
 from outlast.core.events import Created, Ended, Event, IncompleteReason
 from outlast.core.messages import Approval, Prompt, Text
 from outlast.core.parts import Usage
@@ -24,6 +25,7 @@ _TRY_AGAIN_CONTINUES = (
     "Try Again goes on without knowing: the tool is not run again, and the model is told that "
     "its outcome is unknown. The other two choices are on the host's chat page."
 )
+_TRY_AGAIN_ASKS = "Try Again makes the request again, and runs nothing until that is answered."
 _TRY_AGAIN_IS_REFUSED = (
     "Try Again cannot decide that for a workflow's step. Choose on the host's chat page, or with "
     "`outlast responses retry`."
@@ -59,8 +61,8 @@ class Transcript:
         self._growing: Part | None = None  # while its part is the last one
         self._part_id = ""
 
-    def awaits_confirmation(self, call_id: str) -> bool:
-        return self.active_id is not None and self._cards.asking == call_id
+    def call_to_confirm(self, card_id: str) -> str | None:
+        return self._cards.call_asked_by(card_id) if self.active_id else None
 
     def position_in(self, turn_id: str) -> int:
         return self.turn.length if self.turn and self.turn.id == turn_id else 0
@@ -164,6 +166,7 @@ class Transcript:
             if turn.unknown_calls or ending.failure.code == OUTCOME_UNKNOWN:
                 message = f"{message} {_what_try_again_does(turn)}"
             part = {**_error(ending.failure.code, message), "resumable": resumable(turn)}
+            self._add(self._cards.stop_asking(may_have_run=turn.is_held))
             self._close("chat/error", ending.at, part=part)
         elif ending.status == "cancelled":
             self._close("chat/turnCancelled", ending.at)
@@ -207,6 +210,8 @@ class Transcript:
 def _what_try_again_does(turn: Turn) -> str:
     if turn.program.departed:
         return _TRY_AGAIN_REPLAYS
+    if turn.unknown_calls and all(map(is_request, turn.unknown_calls)):
+        return _TRY_AGAIN_ASKS
     can_go_on = all("continue" in choices(turn, call) for call in turn.unknown_calls)
     return _TRY_AGAIN_CONTINUES if can_go_on else _TRY_AGAIN_IS_REFUSED
 
