@@ -15,7 +15,8 @@ from outlast.host.backups import archive, restoring, saving
 from outlast.host.backups.places import BackupError, Data
 from outlast.host.keys import create_key, list_keys
 from outlast.store import StoreError, StoreInUse, open_store, snapshots
-from outlast.testing import wait_until
+from outlast.testing import Error, wait_until
+from tests.server.served import agent_with, serve
 
 
 def checkpoints(site, turn):
@@ -244,3 +245,37 @@ async def test_a_replica_behind_a_pooler_is_found_and_its_idle_connections_are_n
     await store.close()
     await restore(tmp_path / "backup", data, tmp_path)
     assert await list_keys(url) == [key]
+
+
+async def test_a_backup_of_either_store_restores_into_the_other(postgres_url, tmp_path):
+    first, last = (str(tmp_path / name) for name in ("first.db", "last.db"))
+    agent = agent_with(lambda request: Error(401, "No key."))
+    async with serve(first, agent) as http:
+        turn = (await http.create(input="a\0b \\ é", metadata={"k": "\0"})).json
+    with closing(sqlite3.connect(first)) as database:
+        database.execute("CREATE TABLE _litestream_seq (id INTEGER PRIMARY KEY, seq INTEGER)")
+    for source, target in ((first, postgres_url), (postgres_url, last)):
+        await saving.back_up(Data(source, None), tmp_path / "backup", overwrite=True)
+        await restore(tmp_path / "backup", Data(target, None), tmp_path)
+    for database in (postgres_url, last):
+        async with serve(database) as http:
+            [held] = (await http("GET", "/v1/responses?cause=restored_from_backup")).json["data"]
+            assert (held["id"], held["metadata"]) == (turn["id"], turn["metadata"])
+            assert held["outlast"]["attempt"] == 2  # the second restore found it held
+            await http("POST", f"/v1/responses/{held['id']}/retry", json={})
+            assert "Hello." in (await http("GET", f"/v1/responses/{held['id']}?stream=true")).text
+            assert (await http.create()).json["status"] == "completed"
+
+
+@pytest.mark.parametrize("spoilt", ["events SET body = x'7b'", "conversations SET record = '{'"])
+async def test_a_damaged_row_is_counted_and_does_not_stop_a_restore(spoilt, tmp_path):
+    database = str(tmp_path / "outlast.db")
+    async with serve(database, agent_with(lambda request: Error(401, "No key."))) as http:
+        await http.create()
+        await http.create()
+    with closing(sqlite3.connect(database)) as link, link:
+        first = "turn = 1" if "events" in spoilt else "id = (SELECT min(id) FROM conversations)"
+        link.execute(f"UPDATE {spoilt} WHERE {first}")
+    await saving.back_up(Data(database, None), tmp_path / "backup")
+    held = (await restoring.prepare(tmp_path / "backup", tmp_path)).held
+    assert (held.turns, held.unreadable) == (1, 1)

@@ -38,7 +38,7 @@ async def hold_all(env: Environment, conversation_ids: Sequence[str]) -> Held:
     async def hold(conversation_id: str) -> None:
         try:
             conversation = await _hold(env, ledger, conversation_id)
-        except Refusal:
+        except (Refusal, msgspec.DecodeError):  # a host could not read it either
             counts["unreadable"] += 1
         else:
             counts.update(turns=conversation.phase == "failed", queued=len(conversation.queue))

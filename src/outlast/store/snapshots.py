@@ -129,6 +129,12 @@ def tables(snapshot: Database) -> list[str]:
     return [name for (name,) in found if not name.startswith("sqlite_")]
 
 
+def own_tables(format: int) -> list[str]:
+    """Not those that another program has added to a file, as replication tools do."""
+    with created(None, format) as empty:
+        return tables(empty)
+
+
 def columns(snapshot: Database, table: str) -> dict[str, str]:
     """Their types, by name and in order."""
     found = snapshot.query("SELECT name, type FROM pragma_table_info($1, 'main')", table)

@@ -85,7 +85,8 @@ async def replace(url: str, snapshot: Path, keep_as: Path) -> AsyncIterator[None
             draft.replace(keep_as)
             files.create_and_sync(keep_as)
         with explained(snapshot), snapshots.opened(snapshot, "ro") as source:
-            format, wanted = source.migrated_format(name), snapshots.tables(source)
+            format = source.migrated_format(name)
+            wanted = snapshots.own_tables(format)
             if format == stored and set(wanted) <= set(present):  # so their grants stay
                 await connection.execute(f"TRUNCATE {', '.join(wanted)}")
             else:
