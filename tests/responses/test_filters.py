@@ -2,9 +2,11 @@
 
 import re
 from datetime import UTC, timedelta, timezone
+from pathlib import Path
 
 import pytest
 
+import outlast
 from outlast.core.causes import CAUSES
 from outlast.protocols.times import parse_time
 from outlast.testing import Call, Error
@@ -49,6 +51,15 @@ def test_every_error_code_of_a_model_is_a_known_cause():
     codes = re.findall(r"^\| `(\w+)`", table, re.MULTILINE)
     assert codes
     assert set(codes) <= set(CAUSES)
+
+
+def test_every_code_that_the_source_fails_a_turn_with_is_a_known_cause():
+    source = "".join(file.read_text() for file in Path(outlast.__file__).parent.rglob("*.py"))
+    constants = dict(re.findall(r'^(\w+) = "(\w+)"$', source, re.MULTILINE))
+    failing = r'\b(?:fail\(\s*[\w.]*now,|Failure\(|ModelError\()\s*(?:"(\w+)"|([A-Z_]+)\b)'
+    codes = {text or constants[name] for text, name in re.findall(failing, source)}
+    assert {"crash_loop", "restored_from_backup", "budget_exceeded"} <= codes
+    assert codes - set(CAUSES) == {"no_summary"}  # after which the turn goes on
 
 
 async def test_filters_find_only_the_callers_own_turns(serve):
