@@ -4,7 +4,7 @@ import os
 import time
 from pathlib import Path
 
-from outlast import Agent, Schedule, ToolContext, Wait, tool, workflow
+from outlast import Agent, Limits, Schedule, ToolContext, Wait, tool, workflow
 from outlast.testing import Call, Error, ScriptedModel
 
 EFFECTS = Path(os.environ["EFFECTS"])
@@ -26,6 +26,8 @@ def play(request):
         orders = [order.split(":", 1) for order in last.content[0].text.split()]
         if orders[0] == ["fail", "once"] and not EFFECTS.with_suffix(".go").exists():
             return Error(401, "No key.")
+        if orders[0] == ["fail", "down"] and not EFFECTS.with_suffix(".go").exists():
+            return Error(503, "Down.", retry_after_s=600)
         if calls := [Call(name, {"message": what}) for name, what in orders if name != "fail"]:
             return calls
     return " ".join(each.outcome for each in request.messages if hasattr(each, "outcome")) or "-"
@@ -41,14 +43,15 @@ def refund(message: str):
     return act(message)
 
 
-helper = Agent("helper", model=ScriptedModel(play), tools=[pay, refund], public=False)
-depot = Agent("depot", model=ScriptedModel(play), tools=[pay, refund, helper.as_tool()])
-writer = Agent("writer", model=ScriptedModel(play), workspace=True)
-
-
-@depot.tool
+@tool
 def ship(message: str) -> Wait:
     return Wait(signal="delivered")
+
+
+helper = Agent("helper", model=ScriptedModel(play), tools=[pay, refund, ship], public=False)
+depot = Agent("depot", model=ScriptedModel(play), tools=[pay, refund, ship, helper.as_tool()])
+writer = Agent("writer", model=ScriptedModel(play), workspace=True)
+patient = Agent("patient", model=ScriptedModel(play), limits=Limits(retry_for_s=3600))
 
 
 @writer.tool
@@ -63,6 +66,11 @@ async def errand(ctx, message: str):
     await ctx.sleep(0.01)
     await ctx.step(act, message)
     return await ctx.step(refund, f"refund-{message}")
+
+
+@workflow
+async def nap(ctx, message: str):
+    await ctx.sleep(3600)
 
 
 if os.environ.get("TICKING"):

@@ -170,3 +170,45 @@ def test_a_schedule_makes_up_for_no_time_that_has_passed(sqlite_site):
     wait_until(lambda: "4611686018427387904" not in facts("SELECT value FROM facts")[0][0])
     assert latest() == due
     assert site.effects == []
+
+
+def test_one_command_takes_up_timers_outages_and_families_and_decides_nothing(sqlite_site):
+    site = sqlite_site
+    site.host.start()
+    timer = site.waiting(site.start("nap", model="nap"))
+    outage = site.waiting(site.start("fail:down", model="patient"))
+    calm = site.waiting(site.start("helper:ship:1"))
+    torn = site.waiting(site.start("helper:pay:slow"))
+    calm_child, torn_child = (
+        {"id": each["outlast"]["waits"][0]["child"]["response_id"]} for each in (calm, torn)
+    )
+    site.waiting(calm_child)
+    wait_until(lambda: site.effects)
+    site.host.kill()
+    site.restore(site.back_up())
+    site.let_go()
+    site.host.start()
+    site.outlast.env["OUTLAST_ENDPOINT"] = site.host.url
+
+    def outcomes(*words):
+        done = site.outlast("responses", *words, "--json", "--rate", "100")
+        found = {each["id"]: each["outcome"] for each in json.loads(done.stdout)["data"]}
+        turns = (timer, outage, calm, calm_child, torn, torn_child)
+        return " ".join(found.get(turn["id"], "-") for turn in turns)
+
+    cause = ("--cause", "restored_from_backup")
+    assert outcomes("cancel", *cause, "--dry-run") == (
+        "planned planned planned with_parent unknown_outcome unknown_outcome"
+    )
+    assert outcomes("retry", *cause, "--yes") == (
+        "waiting completed waiting waiting waiting unknown_outcome"
+    )
+    assert site.get(timer)["outlast"]["waits"] == timer["outlast"]["waits"]
+    wait_until(lambda: site.get(torn)["outlast"]["waits"][0].get("needs"))
+    assert outcomes("cancel", "--all", "--abandon-unknown", "--dry-run") == (
+        "planned - planned with_parent restored restored"
+    )
+    site.post(f"/responses/{calm_child['id']}/signals/delivered")
+    site.retry(torn_child, resolution={"result": "It was paid."})
+    assert [text(site.ended(parent)) for parent in (calm, torn)] == ["ok", "ok"]
+    assert site.effects == ["slow"]

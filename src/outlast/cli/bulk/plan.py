@@ -68,6 +68,7 @@ def find(session: Session, order: Order) -> list[Entry]:
     if order.action == "retry":
         # A few turns that always fail must not stop every repeat of the command.
         return sorted(entries, key=lambda entry: entry.attempt)
+    _spare_parents(entries)
     _leave_to_parents(entries)
     # Or cancelling a running turn would start the one that is queued behind it.
     return sorted(entries, key=lambda entry: entry.status != "queued")
@@ -83,7 +84,7 @@ def _entry(session: Session, order: Order, turn: Response) -> Entry:
     at_stake = [turn, *(_failed_descendants(session, turn) if order.action == "cancel" else ())]
     unknown = [call for each in at_stake if each.outlast for call in each.outlast.unknown_calls]
     outcome: Outcome = "planned"
-    if turn.cause == RESTORED and order.filters["cause"] != RESTORED:
+    if any(each.cause == RESTORED for each in at_stake) and order.filters["cause"] != RESTORED:
         outcome = "restored"
     elif turn.status == "completed" and order.filters["status"] != "completed":
         outcome = "approval"
@@ -112,6 +113,16 @@ def _failed_descendants(session: Session, turn: Response) -> Iterator[Response]:
         except HTTPError as error:
             if error.status != 404:  # the host checks again, also those that this key cannot see
                 raise
+
+
+def _spare_parents(oldest_first: list[Entry]) -> None:
+    """Of children that are skipped. A parent that has failed too has not heard what they need."""
+    by_id = {entry.id: entry for entry in oldest_first}
+    for child in reversed(oldest_first):
+        parent = by_id.get(child.parent or "")
+        is_spared = child.outcome in ("unknown_outcome", "restored")
+        if is_spared and parent and parent.outcome == "planned":
+            parent.outcome, parent.unknown_calls = child.outcome, child.unknown_calls
 
 
 def _leave_to_parents(oldest_first: list[Entry]) -> None:
