@@ -117,6 +117,7 @@ def test_the_printed_retry_command_finishes_a_failed_turn(serve):
     retry = re.search(r"To retry: outlast (.*)", failed.stderr)[1].split()
     unknown = shop.outlast(*retry)
     assert (unknown.returncode, "whether mail took effect" in unknown.stderr) == (1, True)
+    assert '  mail {"to": "ada"}\n' in shop.outlast("responses", "show").stderr
     assert shop.outlast(*retry, "--attempt", "1").returncode == 2
     done = shop.outlast(*retry, "--result", "It arrived.")
     assert (done.returncode, done.stdout, shop.effects) == (0, "Mailing. Sent.\n", ["mail"])

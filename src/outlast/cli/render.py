@@ -94,6 +94,8 @@ def suggest_next(session: Session, response: Response) -> None:
         retry = ("responses", "retry", response.id)
         for call in response.outlast.unknown_calls:
             say(one_line(f"It is unknown whether {call.name} took effect ({call.id})."))
+            if isinstance(call.arguments, str):
+                say(f"  {call_line(call.name, call.arguments)}")
         session.suggest("To retry", *retry)
         if any("continue" not in call.resolutions for call in response.outlast.unknown_calls):
             say("A workflow cannot go on without a decision about that.")
