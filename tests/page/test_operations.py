@@ -103,7 +103,7 @@ def test_a_cancel_spares_a_turn_whose_outcome_became_unknown_after_the_plan(site
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")
     expect(page.get_by_role("status")).to_have_text("Cancelled 1 of 2 turns")
-    expect(page.get_by_role("list", name="Refused")).to_contain_text("Changing: A call's outcome")
+    expect(page.get_by_role("list", name="Refused")).to_contain_text("Changing: The turn is now")
     expect(titles).to_have_text(["Changing"])
     assert [now(site, id)["outlast"]["resumable"] for id in (changing, plain)] == [True, False]
 

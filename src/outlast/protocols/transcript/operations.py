@@ -132,6 +132,7 @@ async def _row(runtime: Runtime, conversation: Conversation, turn_id: str | None
         "state": state,
         "cause": cause,
         "message": failure and without_advice(failure.message)[:MOST_MESSAGE_CHARS],
+        "status": turn.status,
         "attempt": turn.attempt.number,
         "queued": len(conversation.queue),
         "resumable": resumable(turn),

@@ -19,11 +19,11 @@ const ACTIONS = {
   },
   cancel: {
     whyNot: (turn) => (!turn.state ? "It was already over." : turn.undecided && UNDECIDED),
-    // A cancel names no attempt, and the plan may be minutes old.
-    async send({ id }, signal) {
-      const why = this.whyNot(await request(`page/turns/${id}`, { signal }));
-      if (why) throw new Error(why);
-      await request(`responses/${id}/cancel`, { body: {}, signal });
+    // The plan may be minutes old, so the host refuses if the turn is no longer as it was shown.
+    async send({ id, attempt, status }, signal) {
+      const condition = new URLSearchParams({ attempt, known_outcomes: true });
+      if (status !== "queued") condition.set("status", status); // each cancel lets another start
+      await request(`responses/${id}/cancel?${condition}`, { body: {}, signal });
     },
   },
 };
