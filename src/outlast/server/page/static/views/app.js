@@ -97,7 +97,9 @@ function keyForm() {
     h(
       "p.hint",
       null,
-      "Whoever runs this host makes one with ",
+      "Whoever runs this host prints a deployment's key with ",
+      h("code", null, "outlast show --key"),
+      ", or makes one with ",
       h("code", null, "outlast keys create"),
       ".",
     ),
