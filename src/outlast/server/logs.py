@@ -177,14 +177,15 @@ class _Json(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         at, message = datetime.fromtimestamp(record.created, UTC), record.getMessage()
+        fields = _fields(record)
         if record.name != log.name:  # whose messages are fixed, and far the most frequent
-            message = _without_secrets(message)
+            message, fields = _without_secrets(message), _redacted(fields)
         entry = {
             "time": at.isoformat(timespec="milliseconds"),
             "level": record.levelname.lower(),
             "logger": record.name,
             "message": message,
-            **_fields(record),
+            **fields,
         }
         if record.exc_info:
             entry["exception"] = _without_secrets(self.formatException(record.exc_info))
@@ -205,6 +206,18 @@ class _Text(logging.Formatter):
 def _fields(record: logging.LogRecord) -> dict[str, object]:
     """What came as `extra`."""
     return {name: value for name, value in vars(record).items() if name not in _NOT_FIELDS}
+
+
+def _redacted(value: Any) -> Any:
+    """Every string in it, at any depth."""
+    match value:
+        case str():
+            return _without_secrets(value)
+        case dict():
+            return {name: _redacted(each) for name, each in value.items()}
+        case list() | tuple():
+            return [_redacted(each) for each in value]
+    return value
 
 
 def _without_secrets(text: str) -> str:
