@@ -5,7 +5,9 @@ import json
 import stat
 from pathlib import Path
 
+from outlast.host import admin
 from outlast.host.keys import create_key, list_keys, new_secret
+from outlast.server.keyring import Keyring
 from outlast.testing import HostProcess
 from tests.server.served import serve
 
@@ -42,6 +44,16 @@ def test_mistakes_are_refused_and_create_nothing(outlast, tmp_path):
     secret = outlast("keys", "create").stdout.strip()
     done = outlast("keys", "revoke", secret)
     assert (done.returncode, secret in done.stderr) == (2, False)
+
+
+async def test_a_host_takes_its_socket_back_from_a_successor_that_fails(tmp_path, monkeypatch):
+    monkeypatch.setattr(admin, "LOOK_EVERY_S", 0.01)
+    database = str(tmp_path / "outlast.db")
+    async with serve(database) as http:
+        store = http.host._running.env.store
+        async with admin.listening(database, store, Keyring(store)):
+            key, _ = await create_key(database)
+        assert await list_keys(database) == [key]
 
 
 def test_commands_go_through_the_host_also_by_a_long_path_and_after_a_crash(outlast, agent_file):

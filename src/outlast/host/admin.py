@@ -16,6 +16,7 @@ from pathlib import Path
 import msgspec
 
 from outlast.core.messages import Value
+from outlast.runtime.tasks import Tasks
 from outlast.server.keyring import Keyring
 from outlast.store import ApiKey, Store, StoreError, StoreInUse, open_store
 from outlast.store.opening import sqlite_path
@@ -24,6 +25,7 @@ log = logging.getLogger("outlast.host")
 
 VERSION = 2  # 1 knows no tenants or agents, and would store such a key without them
 PATIENCE_S = 10
+LOOK_EVERY_S = 1
 MAX_ADDRESS_BYTES = 100  # the limit is 104 on macOS and 108 on Linux
 
 
@@ -60,7 +62,10 @@ async def carry_out(database: str | os.PathLike[str], order: Order) -> list[ApiK
 async def listening(
     database: str | os.PathLike[str], store: Store, keyring: Keyring
 ) -> AsyncIterator[None]:
-    """For an owner of the file. It replaces the socket of one that is dead, or about to leave."""
+    """For an owner of the file. It replaces the socket of one that is dead, or about to leave.
+
+    It takes the socket back if its successor leaves first, as in a deploy that fails.
+    """
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(writer), contextlib.suppress(ConnectionError):
@@ -74,20 +79,47 @@ async def listening(
             await writer.drain()
 
     folder = _folder(database)
-    async with contextlib.AsyncExitStack() as exits:
-        listener = exits.enter_context(socket.socket(socket.AF_UNIX))
+
+    async def listen() -> None:
         try:
-            _remove(folder)
-            folder.mkdir(mode=0o700)
-            with socket_address(folder) as address:
-                listener.bind(address)
-            exits.callback(_remove_own, folder, (folder / "socket").stat().st_ino)
+            while True:
+                with _bound(folder) as listener:
+                    server = await asyncio.start_unix_server(answer, sock=listener)
+                    with contextlib.closing(server):
+                        await _until_gone(folder / "socket")
         except OSError as error:
             _remove(folder)
             log.warning("`outlast keys` will work only while this host is stopped: %s", error)
-        else:
-            exits.callback((await asyncio.start_unix_server(answer, sock=listener)).close)
+
+    tasks = Tasks()
+    tasks.spawn(listen())
+    try:
+        await asyncio.sleep(0)  # for it to bind
         yield
+    finally:
+        await tasks.cancel()
+
+
+@contextlib.contextmanager
+def _bound(folder: Path) -> Iterator[socket.socket]:
+    with socket.socket(socket.AF_UNIX) as listener:
+        _remove(folder)
+        folder.mkdir(mode=0o700)
+        with socket_address(folder) as address:
+            listener.bind(address)
+        inode = (folder / "socket").stat().st_ino
+        try:
+            yield listener
+        finally:
+            _remove_own(folder, inode)
+
+
+async def _until_gone(path: Path) -> None:
+    """It must be missing twice in a row, since a host that replaces it first removes it."""
+    misses = 0
+    while misses < 2:
+        await asyncio.sleep(LOOK_EVERY_S)
+        misses = 0 if path.exists() else misses + 1
 
 
 async def _apply(store: Store, order: Order) -> list[ApiKey]:
