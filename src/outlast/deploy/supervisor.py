@@ -6,6 +6,7 @@ once the new one serves. `outlast.host.handover` says how it leaves.
 
 import secrets
 import shlex
+import signal
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +25,9 @@ from outlast.deploy.state import Launch
 from outlast.deploy.target import Progress
 from outlast.host.door import LINGER_S, Door
 
+# Notes in a host's folder.
 _DISMISSED = "dismissed"
+_DRAIN_S = "drain_s"  # the record holds only the newest settings, whose grace may be shorter
 # No control socket, and no path but relative ones: any folder name is safe.
 _CONFIGURATION = """\
 [supervisord]
@@ -86,16 +89,16 @@ class Supervisor:
         variables: Mapping[str, str],
     ) -> None:
         """`python` runs supervisord. The command must carry the marks `host` and `name`."""
-        env, folder, release = (
-            self._env,
-            self.folder(name),
-            self._env.state.releases[launch.release],
-        )
-        stop_s = profile.drain_s(release, launch.settings) + LINGER_S * release.hands_over
+        env, folder = self._env, self.folder(name)
+        release = env.state.releases[launch.release]
+        drain_s = profile.drain_s(release, launch.settings)
+        write_private(folder / _DRAIN_S, str(drain_s))
+        stop_s = drain_s + (LINGER_S if release.hands_over else 0)
         write_private(folder / "supervisord.conf", _CONFIGURATION.format(stop_s=stop_s))
         script = f"cd {shlex.quote(str(cwd))} && exec {shlex.join(map(str, command))}\n"
         write_private(folder / "start.sh", script)
         env.logs.mkdir(exist_ok=True)
+        self._share_log()
         with self._log.open("ab") as log:
             log.write(log_lines.entry(f"Starting release {release.id}").encode())
             log_start = log.tell()
@@ -160,7 +163,24 @@ class Supervisor:
 
     @property
     def _stop_s(self) -> int:
-        return profile.longest_drain_s(self._env.state) + KILL_S
+        noted = (int(note.read_text()) for note in self._hosts.glob(f"*/{_DRAIN_S}"))
+        return max([profile.longest_drain_s(self._env.state), *noted]) + KILL_S
+
+    def _share_log(self) -> None:
+        """Once supervisord has rotated a log it no longer appends, and would write over the lines
+        of a second host. It appends again after SIGUSR2.
+        """
+        if Path(f"{self._log}.1").exists():
+            for name in self.names():
+                self._reopen_log(name)
+
+    def _reopen_log(self, name: str) -> None:
+        own_log = self.folder(name) / "supervisord.log"
+        with suppress(psutil.Error, FileNotFoundError):
+            start = own_log.stat().st_size
+            for process in set(self._find(name)) & set(self._find("supervisor")):
+                process.send_signal(signal.SIGUSR2)
+                processes.wait_until(lambda: "SIGUSR2" in tail(own_log, start), KILL_S)
 
     def _daemonize(self, name: str, python: str | Path, variables: Mapping[str, str]) -> None:
         marks = ["-X", self._env.mark("supervisor"), "-X", self._env.mark(name)]
