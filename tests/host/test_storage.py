@@ -65,6 +65,16 @@ async def test_retention_is_off_until_it_is_set(database):
         await until(gone)
 
 
+async def test_a_host_that_has_handed_over_leaves_retention_to_its_successor(database):
+    async with serve(database, retention_s=60) as http:
+        turn, runtime = (await http.create()).json["id"], http.host._running
+        await runtime.hand_over()
+        later = runtime.env.now() + 120_000
+        runtime.env.now = lambda: later
+        await runtime._housekeeping._sweep()
+        assert await http.host.turn(turn)
+
+
 def restored_copy(database, request, tmp_path):
     """By hand, so that nothing is held."""
     if not database.startswith("postgresql:"):

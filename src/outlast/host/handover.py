@@ -19,6 +19,7 @@ from outlast.host.connections import Http
 from outlast.host.door import LINGER_S, Door, Stage
 from outlast.runtime import Runtime
 from outlast.runtime.tasks import Tasks
+from outlast.store.sqlite.store import SqliteStore
 
 log = logging.getLogger("outlast.host")
 
@@ -52,6 +53,8 @@ class Handover:
         while not draining.done():
             await self._tick("draining")
         on_drained()
+        if draining.result() and isinstance(store := self._runtime.env.store, SqliteStore):
+            store.retire()  # or a successor that crashes could not trust its probes while we linger
         deadline = self._loop.time() + LINGER_S
         while self._has_clients() and await self._tick("lingering"):
             if self._loop.time() > deadline:
@@ -74,7 +77,7 @@ class Handover:
         return self._loop.time() < self._successor_due_by
 
     def _has_clients(self) -> bool:
-        """A WebSocket never ends by itself. It is told to reconnect once it follows no turn."""
+        """A WebSocket never ends by itself. It is told to reconnect once no turn is followed."""
         connections = self._server.server_state.connections
         return self._runtime.is_followed or any(isinstance(each, Http) for each in connections)
 

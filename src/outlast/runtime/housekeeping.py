@@ -21,6 +21,7 @@ class Housekeeping:
         self._env = env
         self._job_lanes = list(job_lanes)
         self._folders_may_be_orphaned = True  # the last process may have died before removing them
+        self.retention_s = env.tuning.retention_s
         self.sweeping = PeriodicTask(self._sweep, EVERY_S)
         self.erasures = Erasures(env, ledger, self.sweeping.wake)
 
@@ -48,9 +49,9 @@ class Housekeeping:
 
     async def _erase_what_is_due(self) -> None:
         store, tuning = self._env.store, self._env.tuning
-        if tuning.retention_s is not None:
-            while await store.expire(self._env.now() - round(tuning.retention_s * 1000), BATCH):
-                pass
+        while self.retention_s is not None:
+            if not await store.expire(self._env.now() - round(self.retention_s * 1000), BATCH):
+                break
         # A hook whose agent is gone must not keep a deleted turn. Another replica gets its chance.
         await store.drop_stranded_jobs(self._job_lanes, 0 if store.sole else tuning.lease_ms)
         while await store.erase(self._env.now(), BATCH):

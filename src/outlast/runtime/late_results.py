@@ -20,8 +20,10 @@ class LateResults:
         self._ledger = ledger
         self.recording = Tasks()
         self.unfinished = Tasks()  # one for each run that may still have an effect
+        self.adopted = 0
 
     def adopt(self, run: ToolRun, turn_id: str, conversation_id: str) -> None:
+        self.adopted += 1
         run.cancel()
         self.unfinished.spawn(asyncio.wait([run.task]))
         self.recording.spawn(self._record(run, turn_id, conversation_id))

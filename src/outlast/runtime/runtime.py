@@ -114,10 +114,18 @@ class Runtime:
         await self._let_go()
         self._ledger.feeds.close()
 
-    async def hand_over(self) -> None:
-        """Like `drain`, but commands are still stored, and feeds follow what other hosts do."""
+    async def hand_over(self) -> bool:
+        """Like `drain`, but commands are still stored, and feeds follow what other hosts do.
+
+        True if all its tools have ended by themselves. One that was cut off may have left a thread
+        or a process at work.
+        """
+        late = self._scheduler.late_results
+        cut_before = late.adopted
         self._scheduler.has_successor = True
+        self._housekeeping.retention_s = None  # the successor's may be longer
         await self._let_go()
+        return late.adopted == cut_before and not late.unfinished
 
     async def _let_go(self) -> None:
         if not self._jobs.draining:

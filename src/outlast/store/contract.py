@@ -251,7 +251,7 @@ class Notice(Value):
 class Store(Protocol):
     @property
     def sole(self) -> bool:
-        """Whether holding this store open proves that no other process has it open."""
+        """Whether holding this store open proves that no other process runs turns on it."""
 
     @property
     def format(self) -> int:

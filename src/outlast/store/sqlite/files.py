@@ -9,6 +9,7 @@ from pathlib import Path
 from outlast.store.contract import StoreError, StoreInUse
 
 PRIVATE = 0o600
+_HAS_IT_OPEN, _RUNS_TURNS = 0, 1  # the bytes of DATABASE.hosts that a host locks while it does so
 
 _held: set["Ownership"] = set()
 
@@ -50,6 +51,9 @@ class Ownership:
     def is_sole(self) -> bool:
         return True
 
+    def retire(self) -> None:
+        """This process runs no tool any more, and never will."""
+
     def release(self) -> None:
         if self in _held:
             # Closing is not enough while a child, between fork and exec, shares the descriptor.
@@ -64,8 +68,8 @@ class Ownership:
 class SharedOwnership(Ownership):
     """For a deployment's hosts, which overlap in a redeploy. Together they keep all others out.
 
-    A second lock tells each whether it is alone. That one is a record lock, because a `flock` is
-    lost in a failed try to make it exclusive.
+    Two more locks tell each whether another has the file open, and whether another runs turns.
+    Those are record locks, because a `flock` is lost in a failed try to make it exclusive.
     """
 
     _kind = fcntl.LOCK_SH
@@ -73,7 +77,9 @@ class SharedOwnership(Ownership):
     def __init__(self, path: Path) -> None:
         super().__init__(path)
         self._hosts = hosts = os.open(f"{path}.hosts", os.O_RDWR | os.O_CREAT, PRIVATE)
-        self.is_first = self._exclude_others()
+        self._is_retired = False
+        self._share(_RUNS_TURNS)
+        self.is_first = self._exclude_others(_HAS_IT_OPEN)
         # Leases need one clock, and the wall clock may have stepped since the first host began.
         if self.is_first:
             os.pwrite(hosts, self.clock_offset_ns.to_bytes(8, signed=True), 0)
@@ -83,19 +89,26 @@ class SharedOwnership(Ownership):
                 self.clock_offset_ns = int.from_bytes(stored, signed=True)
 
     def admit(self) -> None:
-        fcntl.lockf(self._hosts, fcntl.LOCK_SH)
+        self._share(_HAS_IT_OPEN)
 
     def is_sole(self) -> bool:
-        if is_sole := self._exclude_others():
-            self.admit()
+        if is_sole := not self._is_retired and self._exclude_others(_RUNS_TURNS):
+            self._share(_RUNS_TURNS)
         return is_sole
+
+    def retire(self) -> None:
+        self._is_retired = True
+        fcntl.lockf(self._hosts, fcntl.LOCK_UN, 1, _RUNS_TURNS)
 
     def release(self) -> None:
         """The locks stay until the process ends, as a tool's thread may run until then."""
 
-    def _exclude_others(self) -> bool:
+    def _share(self, byte: int) -> None:
+        fcntl.lockf(self._hosts, fcntl.LOCK_SH, 1, byte)
+
+    def _exclude_others(self, byte: int) -> bool:
         try:
-            fcntl.lockf(self._hosts, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.lockf(self._hosts, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, byte)
         except (BlockingIOError, PermissionError):
             return False
         return True

@@ -45,6 +45,11 @@ class SqliteStore(SqliteQueries):
         ownership = self._session and self._session.ownership
         return ownership.is_sole() if ownership else not self._shared
 
+    def retire(self) -> None:
+        """This process runs no tool any more, and never will. So another can be `sole`."""
+        if ownership := self._open_session().ownership:
+            ownership.retire()
+
     async def open(self, on_notice: Callable[[Notice], None] | None = None) -> None:
         await self._open(lambda session: session.open(shared=self._shared))
 
