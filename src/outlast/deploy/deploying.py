@@ -170,7 +170,7 @@ def _warn(
     if stale := variables.stale(manifest, settings.variables):
         progress(
             f"Note: {', '.join(stale)} changed since `{env.command('provision')}`. "
-            "The release gets the provisioned values."
+            "This release gets the old values. For the new ones, run that and deploy again."
         )
     if cluster and env.state.live:
         progress("Note: on Kubernetes, unfinished workflows are not checked against the new code.")

@@ -81,7 +81,7 @@ def build(env: Environment, planned: Plan, progress: Progress, *, push: bool) ->
     remove_tree(folder)
     env.releases.mkdir(exist_ok=True)
     planned.bundle.folder.rename(folder)
-    extras = f", with {' and '.join(release.extras)}" if release.extras else ""
+    extras = f", with outlast[{','.join(release.extras)}]" if release.extras else ""
     if release.image and release.engine:
         progress(f"Building release {release.id} with {release.engine}{extras}")
         image.build(env, planned.manifest.container, folder, release.image)
