@@ -57,6 +57,17 @@ def test_a_stopped_deployment_says_how_to_start_and_starts_what_was_live(shop):
     assert shop("releases").stdout.splitlines()[1].startswith(f"{good}  live ")
 
 
+def test_no_host_starts_on_a_file_that_was_copied_until_the_copy_is_given_up(shop, postgres_url):
+    deploy(shop, "good")
+    shop("stop")
+    shop("db", "copy", postgres_url)
+    shop("provision")
+    for command in (["start"], ["deploy"], ["deploy", "--restart"]):
+        assert "has been copied" in shop(*command, status=2).stderr
+    shop("provision", "--database", "sqlite")
+    shop("start")
+
+
 def test_a_release_that_was_rolled_back_does_not_come_back_unannounced(shop):
     good, bad = deploy(shop, "good"), deploy(shop, "bad")
     shop("rollback")

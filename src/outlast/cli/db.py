@@ -10,7 +10,7 @@ from outlast.cli import backups
 from outlast.cli.database import DatabaseOption, choose_database
 from outlast.cli.output import fail, say
 from outlast.cli.project import EnvOption
-from outlast.deploy.database import owner_of
+from outlast.deploy.database import copy_note, owner_of
 from outlast.store import StoreError, open_store
 from outlast.store.migrations import FORMAT
 from outlast.store.opening import postgres_url, sqlite_path
@@ -65,6 +65,8 @@ def copy(
         copied = asyncio.run(copying.copy(sqlite_path(source), url, _report))
     except StoreError as error:
         fail(str(error))
+    if deployment := owner_of(sqlite_path(source)):
+        copy_note(deployment).touch()
     outcome = "Copied and verified." if copied else "The target already holds exactly this data."
     say(f"{outcome} {_next_step(sqlite_path(source))}")
 

@@ -42,6 +42,21 @@ def refuse_missing(env: Environment, settings: Settings) -> None:
         )
 
 
+def copy_note(env: Environment) -> Path:
+    """It exists from a `db copy` of the SQLite file until `provision` chooses that file anew."""
+    return env.data / "copied-to-postgresql"
+
+
+def refuse_copied(env: Environment, settings: Settings) -> None:
+    if not settings.postgres_url and copy_note(env).exists():
+        choose = env.command("provision --database URL")
+        raise DeployError(
+            "The SQLite database has been copied to PostgreSQL, so a host on it would finish the "
+            f"same turns as one on the copy. Run `{choose}` and `{env.command('deploy')}` to move. "
+            f"To give up the copy instead, run `{env.command('provision --database sqlite')}`."
+        )
+
+
 def describe(database: str) -> str:
     """Without a password."""
     if not database.startswith("postgresql://"):

@@ -62,6 +62,8 @@ def provision(
         progress("The API key has been revoked, so it is replaced.")
         state.api_key = new_secret()
         env.save()
+    if database_choice is not None and not url:
+        database.copy_note(env).unlink(missing_ok=True)
     state.provisioned = True
     env.save()
     progress(f"API key: stored; `{env.command('show --key')}` prints it")

@@ -111,6 +111,7 @@ def _check(env: Environment, launch: Launch, replay: bool) -> None:
             f"Release {release.id} was built for SQLite. Run `{env.command('deploy')}`."
         )
     database.refuse_missing(env, settings)
+    database.refuse_copied(env, settings)
     backups.check(env, launch)
     if not launch.cluster:
         keeps_port = state.live is not None and state.live.settings.port == settings.port
@@ -166,6 +167,7 @@ def _restore(env: Environment, progress: Progress, was_spared: bool = False) -> 
     try:
         with suppress(DeployFailed):  # a database that is away may come back
             if state.live:
+                database.refuse_copied(env, state.live.settings)
                 backups.check(env, state.live)
     except DeployError as refusal:
         return f"Nothing was rolled back. {refusal}"
