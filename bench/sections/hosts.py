@@ -54,6 +54,7 @@ async def paced(clients):
     cpu, first, _ = show("Paced", columns, await loads.rounds(loads.paced, clients))
     return [
         target("Paced CPU per delta over the relay", ratios(cpu, SQLITE, RELAY), "≤", 2),
+        target("Paced first delta over the relay", ratios(first, SQLITE, RELAY), "≤", 3),
         target("Paced first delta, Azure's over Outlast's", ratios(first, AZURE, SQLITE), "≥", 8),
     ]
 

@@ -2,6 +2,8 @@
 
 A commit costs as much as dozens of deltas. So unless someone is held up, commits keep a distance.
 A large write goes by itself, in a second lane, so that no other turn's deltas wait for it.
+New turns come in a few to a commit: each then takes the event loop for a millisecond, and a crowd
+that started together would hold up its own first words and every running answer.
 """
 
 import asyncio
@@ -17,6 +19,7 @@ from outlast.store import Append, Change, Delivered, Store, StoreUnavailable, Wr
 log = logging.getLogger("outlast.runtime")
 
 MAX_BATCH = 4096
+MAX_NEW_TURNS = 16
 MAX_BATCH_BYTES = 2 * 2**20
 LARGE_WRITE_BYTES = 2**20
 GATHER_S = 0.02  # from the start of one commit to that of the next: about a frame on a screen
@@ -62,6 +65,7 @@ class Committer:
         self._store = store
         self._observer = observer or Observer()
         self._waiting: deque[Entry] = deque()
+        self._new_turns: deque[Entry] = deque()  # not yet among those
         self._large: asyncio.Queue[tuple[Entry, Write]] = asyncio.Queue()
         self._wanted = asyncio.Event()
         self._hurried = asyncio.Event()
@@ -69,11 +73,11 @@ class Committer:
         self._stopped = False
         self.outage: StoreUnavailable | None = None
 
-    def enlist(self, entry: Entry) -> None:
+    def enlist(self, entry: Entry, *, new_turn: bool = False) -> None:
         if self._stopped:
             entry.settle(StoreUnavailable("This host has stopped. Ask again, or ask another."))
         else:
-            self._waiting.append(entry)
+            (self._new_turns if new_turn else self._waiting).append(entry)
             self._wanted.set()
 
     def hurry(self) -> None:
@@ -83,7 +87,7 @@ class Committer:
     async def commit(self, write: Write, patience_s: float | None) -> bool:
         """With no limit to its patience, the write waits out any outage."""
         entry = _Awaited(write, patience_s)
-        self.enlist(entry)
+        self.enlist(entry, new_turn=isinstance(write, Change) and write.new_turn is not None)
         if not isinstance(write, Delivered):
             self.hurry()
         return await entry.outcome
@@ -92,10 +96,11 @@ class Committer:
         batch: list[tuple[Entry, Write]] = []
         try:
             while True:
-                if not (batch or self._waiting):
+                if not (batch or self._waiting or self._new_turns):
                     self._wanted.clear()
                     await self._wanted.wait()
                 await self._gather()
+                self._let_new_turns_in()
                 self._fill(batch)
                 if batch and (batch := await self._commit(batch)):
                     await asyncio.sleep(PAUSE_S)
@@ -116,9 +121,17 @@ class Committer:
         self._stopped = True
         while not self._large.empty():
             batch.append(self._large.get_nowait())
-        waiting, self._waiting = self._waiting, deque()
+        waiting = [*self._waiting, *self._new_turns]
+        self._waiting.clear()
+        self._new_turns.clear()
         for entry in (*(entry for entry, _ in batch), *waiting):
             self.enlist(entry)  # which now refuses it, so that nobody waits forever
+
+    def _let_new_turns_in(self) -> None:
+        """In an outage all come in, so that each is refused as soon as its patience is over."""
+        count = len(self._new_turns)
+        for _ in range(count if self.outage else min(count, MAX_NEW_TURNS)):
+            self._waiting.append(self._new_turns.popleft())
 
     def _fill(self, batch: list[tuple[Entry, Write]]) -> None:
         room_bytes = MAX_BATCH_BYTES - sum(_size(write) for _, write in batch)
@@ -131,7 +144,7 @@ class Committer:
             else:
                 batch.append((entry, write))
                 room_bytes -= size
-        if self._waiting:
+        if self._waiting or self._new_turns:
             self.hurry()
 
     async def _gather(self) -> None:
