@@ -165,6 +165,16 @@ def test_an_earlier_message_that_no_model_saw_is_suspected_too():
     assert rig.ending().status == "completed"
 
 
+@pytest.mark.parametrize("format", [1, 2])
+def test_an_answer_to_a_plainer_history_that_format_1_forgot_vouches_for_nothing(format):
+    cancelled = answered().then(prompt("poison"), format=1)
+    recovered = cancelled.then(prompt("innocent"), format=1)
+    ask(recovered, "poison")
+    rig = recovered.then(prompt("more"), format=format)
+    ask(rig, "poison")
+    assert (rig.ending().status, rig.history()[0]) == ("completed", "user: Hi")
+
+
 def test_the_models_own_answer_can_be_what_is_refused():
     rig = refused(answered(says=("poison",)).then(), "poison").then()
     ask(rig, "poison")

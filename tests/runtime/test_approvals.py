@@ -1,7 +1,10 @@
 """A request for an approval is answered once, in one place, and stays closed once it is closed."""
 
+import asyncio
+
 import pytest
 
+from outlast.agent.workspace import Workspaces
 from outlast.core.callers import OPERATOR
 from outlast.core.events import Options
 from outlast.core.messages import Approval, ToolResult, ToolSpec, prompt
@@ -112,6 +115,24 @@ async def test_once_the_approving_turn_is_deleted_the_outcome_is_unknown(shop, p
         await shop.runtime.conversations.add_items(OPERATOR, conversation_id, (prompt("note"),))
     await shop.outcome(await shop.send("and now?", conversation_id=conversation_id))
     assert [each.outcome for each in shop.results()] == ["unknown"]
+
+
+async def test_deleting_the_asker_cancels_an_answer_that_has_not_begun(shop, paid, tmp_path):
+    may_finish = asyncio.Event()
+
+    class SlowWorkspaces(Workspaces):
+        async def checkpoint(self, conversation_id, turn_id):
+            await may_finish.wait()
+
+    shop.agent.workspace = True
+    await shop.open(SlowWorkspaces(tmp_path / "workspaces"))
+    asker, call_id = await ask(shop)
+    approving = await shop.send(Approval(call_id, True), after=asker.id)
+    behind = await shop.send("and now?", after=approving, if_busy="queue")
+    await shop.runtime.delete(OPERATOR, asker.id)
+    may_finish.set()
+    statuses = [(await shop.outcome(each)).status for each in (approving, behind)]
+    assert (statuses, shop.said(), paid) == (["cancelled", "completed"], ["and now?"], [])
 
 
 async def test_the_approval_rule_runs_once_for_each_call(shop):

@@ -245,13 +245,21 @@ class Archive:
     def on_tool_finished(self, turn, event, host):
         call_id = event["result"]["call_id"]
         # Format 1 has no other way to say what became of a call that was answered elsewhere.
-        elsewhere = self.approvals.answerers.get(call_id, turn) is not turn and turn.format == 1
+        elsewhere = turn.format == 1 and self._went_on_elsewhere(turn, call_id)
         is_open = turn.may_be_open(call_id) or elsewhere
         self._require(is_open, "valid history", call_id, "has two results")
         turn.waits.pop(call_id, None)
         turn.unanswered.pop(call_id, None)
         turn.answered_late.discard(call_id)
         turn.running.pop(call_id, None)
+
+    def _went_on_elsewhere(self, turn, call_id):
+        """Another turn has answered it, or has taken it over by answering a call beside it."""
+        beside = [left["call"]["id"] for left in turn.all("began")[0].get("calls", ())]
+        others = (other for other in self.turns.values() if other is not turn)
+        answered = {each.get("call_id") for other in others for each in other.created["input"]}
+        closed = [event["result"]["call_id"] for event in turn.all("tool_finished")]
+        return call_id in beside and call_id not in closed and not answered.isdisjoint(beside)
 
     def on_tool_lost(self, turn, event, host):
         turn.running.pop(event["call_id"], None)

@@ -18,6 +18,7 @@ from tests.simulation.refusals import FORBIDDEN
 from tests.simulation.stored import Request
 
 SEEN = "committed before seen"
+JOINED_FOR_MS = 598_000  # less what the hosts' clocks may differ by
 BROWSER = ToolSpec("browser", "Runs in the client.", SCHEMA)
 
 
@@ -190,8 +191,9 @@ class Clients:
         self._require(turn in request.turns, SEEN, accepted, "is not stored")
         if accepted.repeated:
             world.reach("repeat found by key" if request.key else "repeat joined")
-        # Without a key, a copy that is still on its way to the store cannot be recognised.
-        known = request.turns if request.key else earlier
+        # Without a key, a copy is not recognised on its way to the store, or ten minutes later.
+        recent = [t for t in earlier if world.wall_ms() - t.created["at"] < JOINED_FOR_MS]
+        known = request.turns if request.key else recent
         if known and not any(self._erasable(t) for t in request.turns):
             once = len(known) == 1 if request.key else turn in earlier or accepted.repeated
             self._require(once, "no side effect twice", "request", request.n, "made two turns")

@@ -136,7 +136,8 @@ def _trim_start(line):
 def _check_starts_from_what_worked(sim, line, messages):
     """Until its own request is refused, a turn leaves out just what an answered one left out."""
     world, turn = sim.world, line[-1]
-    if turn.id in sim.refused or turn.id in sim.overflowed:
+    filtered_again = turn.id in sim.filtered and any(t.id in sim.filtered for t in line[:-1])
+    if turn.id in sim.refused or turn.id in sim.overflowed or filtered_again:
         return
     if not any(map(_was_answered_when_plainer, line)):
         world.require("provider refused" not in repr(messages), LOST, turn.id, "for nothing")

@@ -84,6 +84,8 @@ class Improviser:
             return
         yield Usage(input_tokens=10, output_tokens=5, provider_ms=answer.number)
         answer.finished = True
+        if answer.reason == "content_filter":
+            self._sim.filtered.add(turn_id)
         yield Finish(answer.reason)
 
     def _compose(self, turn_id, request):

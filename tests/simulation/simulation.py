@@ -90,6 +90,7 @@ class Simulation:
         self.edited = set()  # turns that somebody tried to take a call out of
         self.unsaid = set()  # messages that somebody tried to delete
         self.refused = set()  # turns that have sent content which was refused
+        self.filtered = set()  # turns with an answer that the content filter stopped
         self.overflowed = set()  # turns that have overflowed the context window
         self.reordered = set()  # conversations whose queues somebody tried to reorder
         self.doomed = set()  # conversations that somebody tried to delete
@@ -149,6 +150,7 @@ class Simulation:
             return
         if self.disk.query("SELECT 1 FROM jobs"):
             await asyncio.sleep(2 * self.tuning.lease_s)  # until they count as stranded
+        self.world.undo_steps_back()
         host = self.hosts[0]
         await host.ask(lambda runtime: runtime._housekeeping._sweep())
         stored = dict(self.disk.query("SELECT id, parent_id FROM turns"))

@@ -166,6 +166,20 @@ async def test_a_cancel_that_reads_a_failure_as_it_is_retried_stops_the_new_atte
 
 
 @on_virtual_time
+async def test_a_follower_sees_a_retry_that_came_before_the_first_worker_heard_of_its_failure():
+    runtime, store = await replica(Pay((1, OSError())))
+    other, _ = await replica(Pay((0, "paid")), beside=runtime)
+    turn_id = await send(runtime, "pay")
+    await asyncio.sleep(0.5)
+    store.delay("commit", 1)  # the tool's error
+    await asyncio.sleep(1)
+    store.delay("commit", 4)  # the ending
+    await other.outcome(turn_id)
+    await other.retry(OPERATOR, turn_id, resolution="rerun")
+    assert (await runtime.outcome(turn_id)).status == "completed"
+
+
+@on_virtual_time
 async def test_a_turn_created_during_a_stop_is_handed_over_and_leaves_no_task():
     runtime, store = await replica()
     store.delay("commit", 1)
@@ -191,6 +205,25 @@ async def test_commands_that_a_stop_overtakes_fail_instead_of_waiting_forever():
     for command in (deleting, runtime.conversations.create(OPERATOR)):
         with pytest.raises(StoreUnavailable, match="has stopped"):
             await command
+
+
+@on_virtual_time
+async def test_the_first_of_a_crowd_is_answered_before_the_last_is_let_in():
+    runtime, store = await replica()
+    creating = [asyncio.create_task(send(runtime, "0")) for _ in range(200)]
+    await runtime.outcome(await creating[0])
+    assert not creating[-1].done()
+    assert len(set(await asyncio.gather(*creating))) == 200
+
+
+@on_virtual_time
+async def test_an_outage_refuses_a_whole_crowd_when_its_patience_is_over():
+    runtime, store = await replica()
+    store.down = True
+    async with asyncio.timeout(runtime.env.tuning.store_patience_s + 1):
+        creating = (send(runtime, "0") for _ in range(900))
+        errors = await asyncio.gather(*creating, return_exceptions=True)
+    assert {type(error) for error in errors} == {StoreUnavailable}
 
 
 @on_virtual_time

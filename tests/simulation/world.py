@@ -45,7 +45,7 @@ class World:
         self.sole = self.rng.random() < 0.5
         self.healed = False
         self.clock_steps = 0
-        self._stepped_ms = 0
+        self._stepped_ms = self._furthest_ms = 0
         self.upsets = 0  # of hosts and of the store
         self.serial = itertools.count(1)
         self.reached = Counter()
@@ -58,7 +58,13 @@ class World:
     def step_clock(self, by_ms):
         self.clock_steps += 1
         self._stepped_ms += by_ms
+        self._furthest_ms = max(self._furthest_ms, self._stepped_ms)
         self.note("the clock steps by", by_ms)
+
+    def undo_steps_back(self):
+        """What was due at once before the clock stepped back has to wait for that time again."""
+        if lost_ms := self._furthest_ms - self._stepped_ms:
+            self.step_clock(lost_ms)
 
     def jump_to(self, at):
         """Lets days pass at once. A time that is near comes by itself."""

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from outlast.core import batch, titles
 from outlast.core import events as ev
+from outlast.core.answers import answers_in
 from outlast.core.callers import Caller
 from outlast.core.children import answer_of, refuse_if_child
 from outlast.core.records import Conversation, Queued, Stop
@@ -138,7 +139,9 @@ def cancel(conversation: Conversation, turn: Turn, caller: Caller, now: int) -> 
     return t.start_next()
 
 
-def delete(conversation: Conversation, turn: Turn, caller: Caller, now: int) -> Transition:
+def delete(
+    conversation: Conversation, turn: Turn, queue: list[Turn], caller: Caller, now: int
+) -> Transition:
     """Cancels the turn. If it was the latest and is at rest, the next will not follow from it."""
     refuse_if_child(conversation)
     retitled = titles.without_inputs(conversation, turn, range(len(turn.created.input)))
@@ -148,6 +151,10 @@ def delete(conversation: Conversation, turn: Turn, caller: Caller, now: int) -> 
     t.stop_children(turn, turn.batch)  # they go with it, even if a later turn now waits for them
     if conversation.head == turn.id and conversation.phase != "running":
         t.set(head=turn.previous, phase="idle")
+        for queued in queue:
+            given = queued.created.input
+            if given and len(answers_in(given, turn.open_calls)) == len(given):
+                _cancel(t, queued, caller)  # it only answers calls that are gone now
     return t.start_next()
 
 

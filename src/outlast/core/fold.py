@@ -267,6 +267,7 @@ def _accepted(turn: Turn) -> None:
 
 
 def _model_finished(turn: Turn, event: ev.ModelFinished) -> None:
+    plainer = turn.format < 2 and turn.attempt.refusals > 0
     _accepted(turn)
     calls = [Call(request) for request in event.calls]
     fold_calls.open_calls(turn, calls)
@@ -275,6 +276,7 @@ def _model_finished(turn: Turn, event: ev.ModelFinished) -> None:
     lead = list(takewhile(lambda item: item.kind == "reasoning", own))
     step = Step([*lead, *carried, *own[len(lead) :]], calls, event.reason, event.cut)
     step.malformed, step.reminder, step.misfit = event.malformed, event.reminder, event.misfit
+    step.plainer = plainer
     _add_step(turn, step)
 
     attempt = turn.attempt

@@ -122,8 +122,8 @@ def _never_accepted(past: Past, is_reply: Callable[[Entry], bool]) -> set[Place]
 
 
 def _is_reply(entry: Entry) -> bool:
-    """One that the filter stopped proves nothing about what came before it."""
-    return isinstance(entry.message, Reply) and not entry.filtered
+    """One that shows that a model accepted what came before it."""
+    return isinstance(entry.message, Reply) and not entry.inconclusive
 
 
 def _is_own_reply(entry: Entry) -> bool:

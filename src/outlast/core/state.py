@@ -163,6 +163,7 @@ class Step:
     malformed: dict[str, str] = field(default_factory=dict)
     reminder: str = ""
     misfit: str = ""
+    plainer: bool = False  # it was asked with a plainer history, which format 1 does not record
 
 
 class Counted(Value):

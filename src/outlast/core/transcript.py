@@ -45,7 +45,7 @@ class Entry(Value, gc=False):
     step: int | None = None  # which step of its turn it comes from; None for input
     refused: bool = False  # its turn was left at a refusal of its content, or of its length
     deletion: Deletion | None = None
-    filtered: bool = False  # a reply that the provider's content filter stopped
+    inconclusive: bool = False  # a reply that does not show that what came before it is accepted
     memory: Memory | None = None  # such an entry has no message
     once: bool = False  # the result of a call that may not be made twice
     unfinished: bool = False  # of a step, in a turn that did not get to an answer
@@ -83,10 +83,10 @@ def transcript(turn: Turn, summary: Summary | None = None) -> list[Entry]:
         if message and deleted_at:
             deletion = Deletion(max(deleted_at), message, len(deleted_at))
         place, slot = Place(turn.id, slot), slot + 1
-        filtered = step is not None and turn.steps[step].reason == "content_filter"
+        doubt = step is not None and _is_inconclusive(turn.steps[step])
         cut_short = unfinished and step is not None
         kept = rest if deletion else message
-        entries.append(Entry(place, kept, step, refused, deletion, filtered, None, once, cut_short))
+        entries.append(Entry(place, kept, step, refused, deletion, doubt, None, once, cut_short))
 
     def add_results(calls: list[Call], step: int | None) -> None:
         for call in calls:
@@ -155,6 +155,10 @@ def paired(entries: list[Entry]) -> Iterator[Sent]:
             if not all(isinstance(part, Thought) for part in content):
                 yield Sent(entry, Reply(tuple(content)), index)
                 yield from outputs
+
+
+def _is_inconclusive(step: Step) -> bool:
+    return step.reason == "content_filter" or step.plainer
 
 
 def _reply(step: Step, items: Iterable[Item]) -> Reply:

@@ -15,11 +15,11 @@ PAUSE_S = 0.5
 
 
 class _Feed:
-    __slots__ = ("changed", "complete", "hints", "length", "tail", "users")
+    __slots__ = ("begun_here", "changed", "hints", "length", "tail", "users")
 
     def __init__(self) -> None:
         self.users = 0
-        self.complete = False  # all that is committed has been published, unless `hints` rises
+        self.begun_here = False  # and its first worker is still at it
         self.length = 0  # at least this many events are committed
         self.tail: list[Event] = []  # the last of those
         self.hints = 0  # counts the signs that the store may hold more
@@ -51,14 +51,14 @@ class Feeds:
 
     @contextlib.contextmanager
     def begun_here(self, created: Created) -> Iterator[None]:
-        """Surrounds a new turn's first worker, so that its followers need not ask the store."""
+        """Surrounds a new turn's first worker, so that its creator need not ask the store."""
         with self._using(created.turn_id) as feed:
             self.publish(created.turn_id, 0, [created])
-            feed.complete = True
+            feed.begun_here = True
             try:
                 yield
             finally:
-                feed.complete = False
+                feed.begun_here = False
 
     def hint(self, turn_id: str) -> None:
         if feed := self._feeds.get(turn_id):
@@ -81,7 +81,9 @@ class Feeds:
     async def follow(self, turn_id: str) -> AsyncGenerator[list[Event], None]:
         """The whole log in batches, until it is exhausted and the turn is at rest."""
         with self._using(turn_id) as feed:
-            position, at_rest, hints_seen = 0, False, 0 if feed.complete else -1
+            # Any later, it could have failed and been retried without this process having heard.
+            is_new = feed.begun_here and feed.length == 1
+            position, at_rest, hints_seen = 0, False, 0 if is_new else -1
             while True:
                 behind = feed.length - position
                 if 0 < behind <= len(feed.tail):

@@ -228,7 +228,8 @@ class Runtime:
         async def rule(conversation: Conversation) -> Transition:
             turn = await self._ledger.turn(turn_id)
             await self._ledger.check_may_stop_descendants(caller, turn)
-            return commands.delete(conversation, turn, caller, self.env.now())
+            queue = [await self._ledger.turn(each.turn_id) for each in conversation.queue]
+            return commands.delete(conversation, turn, queue, caller, self.env.now())
 
         await self._ledger.transact(record.conversation_id, rule)
 
