@@ -115,3 +115,53 @@ async def test_another_owner_finds_nothing_and_an_approver_does_not_become_the_c
     assert (await refusal(shop.runtime.signals.send(bob, answering, "go", 1))).code == "not_found"
     await signal(shop, answering)
     assert (await answer(shop, answering), ran) == ("ann", ["ann"])
+
+
+@workflow(public=False)
+async def writer(ctx, message):
+    if message == "Late. ":
+        await ctx.sleep(1000)
+    return message
+
+
+async def test_what_a_child_has_said_is_shown_before_an_approval_is_asked_for(shop, pay):
+    async def flow(ctx, message):
+        await ctx.run(writer, "Late. ", speak=True)
+        await ctx.step(tool(pay, approval=True), "it")
+
+    serve(shop, flow)
+    turn_id = await shop.send("a")
+    waits = (await shop.parked(turn_id)).waits
+    await shop.parked(waits[0][1].child.turn_id)
+    shop.ahead_ms = 1_001_000
+    assert (await shop.outcome(turn_id)).output_text == "Late. "
+
+
+async def test_a_child_that_waited_for_the_floor_speaks_after_the_approval(shop, pay):
+    async def flow(ctx, message):
+        late = asyncio.create_task(ctx.run(writer, "Late. ", speak=True))
+        await asyncio.create_task(ctx.run(writer, "Early.", speak=True))
+        await ctx.step(tool(pay, approval=True), "it")
+        await late
+
+    serve(shop, flow)
+    asker = await shop.outcome(await shop.send("a"))
+    await shop.parked(asker.waits[0][1].child.turn_id)
+    answering = await shop.send(Approval(asker.open_calls[0].call.id, True), after=asker.id)
+    shop.ahead_ms = 1_001_000
+    assert await answer(shop, answering) == "Late. Early."
+
+
+async def test_signals_are_taken_in_the_order_of_storing_whatever_their_senders_clocks(shop):
+    async def flow(ctx, message):
+        waits = [asyncio.create_task(ctx.wait_for("go")) for _ in range(2)]
+        return await next(asyncio.as_completed(waits))
+
+    serve(shop, flow)
+    turn_id = await shop.send("a")
+    await shop.parked(turn_id)
+    await shop.runtime._scheduler.drain()  # so that the turn finds both when it wakes
+    for shop.ahead_ms, value in ((60_000, "first"), (0, "second")):
+        await shop.runtime.signals.send(OPERATOR, turn_id, "go", value)
+    await shop.restart()
+    assert await answer(shop, turn_id) == "first"

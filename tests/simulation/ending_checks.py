@@ -26,7 +26,8 @@ def _is_true(sim, turn, event, why):
             return turn.events[-1].get("call_ids")  # the programs raise nothing of their own
         case "cancelled":
             by_parent = sim.archive.children.may_be_stopped(turn.conversation)
-            return turn.may_cancel or turn.conversation in sim.doomed or by_parent
+            asked = turn.may_cancel or turn.conversation in sim.doomed
+            return asked or by_parent or _answers_a_deleted_turn(sim, turn)
         case "steered":
             siblings = sim.archive.of(turn.conversation)
             later = siblings[siblings.index(turn) + 1 :]
@@ -50,6 +51,12 @@ def _is_true(sim, turn, event, why):
         case code:
             is_cause = last.get("failure", {}).get("code") == code
             return is_cause and not _could_outlast(sim, turn, last, event["at"])
+
+
+def _answers_a_deleted_turn(sim, turn):
+    answered = {each.get("call_id") for each in turn.created["input"]}
+    deleted = (each for each in sim.archive.of(turn.conversation) if each.deleted)
+    return not turn.began and any(answered <= each.calls.keys() for each in deleted)
 
 
 def _could_outlast(sim, turn, fault, now):

@@ -18,6 +18,7 @@ class Disconnected(Exception):
     """The client lost its host, or left, before the reply."""
 
 
+SKEW_MS = 700
 NO_REPLY = (Disconnected, StoreUnavailable)
 
 
@@ -33,7 +34,7 @@ class Host:
         self.threads = []
         self.requests = []
         self.store = FaultyStore(sim, self)
-        skew_ms = world.rng.choice((0, 0, -700, 700))
+        skew_ms = world.rng.choice((0, 0, -SKEW_MS, SKEW_MS))
         self.agent_names = sim.agent_names
         shop, helper = (
             (build_workflow if role in sim.workflows else build_agent)(sim, self, name)

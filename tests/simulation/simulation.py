@@ -18,7 +18,7 @@ from tests.simulation.archive import Archive
 from tests.simulation.child_checks import ORPHAN
 from tests.simulation.clients import Clients
 from tests.simulation.effect_checks import check_jobs_done
-from tests.simulation.hosts import Host, upset_hosts
+from tests.simulation.hosts import SKEW_MS, Host, upset_hosts
 from tests.simulation.senders import Senders
 from tests.simulation.settling import PATIENCE_S, end_schedule, settle
 from tests.simulation.store import Disk
@@ -135,6 +135,7 @@ class Simulation:
         await self._carry_on()
         await settle(self)
         await self._check_erasure()
+        await asyncio.sleep(0.1)  # for the reads that the last turns' changes have set off
         self._audit()
         await asyncio.gather(*(host.process.spawn(host.runtime.stop()) for host in self.hosts))
         await asyncio.sleep(0.001)  # for the workflows that were dropped to unwind
@@ -151,6 +152,7 @@ class Simulation:
         if self.disk.query("SELECT 1 FROM jobs"):
             await asyncio.sleep(2 * self.tuning.lease_s)  # until they count as stranded
         self.world.undo_steps_back()
+        await asyncio.sleep(2 * SKEW_MS / 1000)
         host = self.hosts[0]
         await host.ask(lambda runtime: runtime._housekeeping._sweep())
         stored = dict(self.disk.query("SELECT id, parent_id FROM turns"))

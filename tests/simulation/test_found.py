@@ -209,7 +209,7 @@ async def test_commands_that_a_stop_overtakes_fail_instead_of_waiting_forever():
 
 @on_virtual_time
 async def test_the_first_of_a_crowd_is_answered_before_the_last_is_let_in():
-    runtime, store = await replica()
+    runtime, _ = await replica()
     creating = [asyncio.create_task(send(runtime, "0")) for _ in range(200)]
     await runtime.outcome(await creating[0])
     assert not creating[-1].done()

@@ -32,7 +32,9 @@ async def test_each_lane_gives_up_to_its_own_room_whatever_the_agent(store):
 
 
 async def test_only_overdue_jobs_that_nobody_serves_and_that_block_an_erasure_are_dropped(store):
-    await add_ended(store, "t", hidden=True, erase_at=0)
+    await add_ended(
+        store, "t", hidden=True, erase_at=10**14
+    )  # by the host's clock, not the store's
     await add_ended(store, "visible", erase_at=0)
     await add_ended(store, "not due", hidden=True, erase_at=10**15)
     stranded = (job("hook", agent="gone"), webhook("webhook"))
@@ -45,8 +47,8 @@ async def test_only_overdue_jobs_that_nobody_serves_and_that_block_an_erasure_ar
     )
     await edit(store, "c", jobs=stranded + kept)
     await store.take_jobs({"hook:elsewhere": 1}, HOUR_MS)
-    assert await store.drop_stranded_jobs(["hook:shop"], 60_000) == 0
-    assert await store.drop_stranded_jobs(["hook:shop"], 0) == 2
+    assert await store.drop_stranded_jobs(["hook:shop"], 60_000, 10**14) == 0
+    assert await store.drop_stranded_jobs(["hook:shop"], 0, 10**14) == 2
     await store.postpone_jobs(["taken"], 0)
     left = await store.take_jobs({each.lane: 9 for each in stranded + kept}, 0)
     assert ids(left) == sorted(ids(kept))

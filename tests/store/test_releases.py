@@ -169,7 +169,7 @@ async def test_the_next_release_can_wait_for_this_one_and_fence_it_out(postgres_
         store.release([Lease("t", 1)]),
         store.take_jobs({"workspace": 1}, 0),
         store.postpone_jobs(["j"], 0),
-        store.drop_stranded_jobs([], 0),
+        store.drop_stranded_jobs([], 0, 0),
         store.expire(0, 1),
         store.erase(0, 1),
         store.get_or_set("name", "value"),

@@ -134,6 +134,8 @@ class Program:
         has_failed = isinstance(rest, End) and rest.ending.failure
         if not has_failed and self._is_stuck_on_its_record():
             return self._departure(at.now)
+        if isinstance(rest, End) and not has_failed and self._is_relaying_a_whole_answer():
+            return _look_again(at.now, None)  # whoever is asked to approve should have read it
         if isinstance(rest, End) and function.is_quiet():
             return rest
         is_listening = isinstance(speaker, Relay) and speaker.is_listening
@@ -145,6 +147,11 @@ class Program:
             if is_listening and not isinstance(rest, End)
             else _look_again(at.now, until)
         )
+
+    def _is_relaying_a_whole_answer(self) -> bool:
+        speaker = self._voice.speaker
+        call = self._voice.call_of(speaker) if isinstance(speaker, Relay) else None
+        return call is not None and call.state == "done"
 
     def _has_said_all(self) -> bool:
         return self._voice.is_silent or self._voice.speaker is not None

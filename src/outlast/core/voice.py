@@ -32,6 +32,7 @@ class Relay:
 class Voice:
     def __init__(self, turn: Turn, earlier: Sequence[Turn]) -> None:
         self._turn = turn
+        self._latest_first = (turn, *reversed(earlier))
         self._queue: deque[str | Relay | Ask] = deque()  # an Ask is a model call
         self._spoken = Counter(
             source for each in (*earlier, turn) for source in each.program.spoken
@@ -86,8 +87,10 @@ class Voice:
         return ()
 
     def call_of(self, speaker: Relay | Ask) -> Call | None:
+        """A child may have answered before an approval, and only get the floor after it."""
         ask = speaker.ask if isinstance(speaker, Relay) else speaker
-        return self._turn.calls.get(ask.call_id or "")
+        calls = (turn.calls.get(ask.call_id or "") for turn in self._latest_first)
+        return next(filter(None, calls), None)
 
     def _is_over(self, speaker: Relay | Ask) -> bool:
         ask = speaker.ask if isinstance(speaker, Relay) else speaker

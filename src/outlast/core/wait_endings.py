@@ -1,6 +1,7 @@
 """When a wait ends, and with what result: a signal, a child's answer, or its time."""
 
 import json
+from itertools import accumulate
 
 from outlast.core import codec, results
 from outlast.core.actions import Commit, Record
@@ -16,6 +17,9 @@ def end_waits(turn: Turn, tools: Tools, now: int) -> Record | Commit | None:
     if not (waits := turn.waits):
         return None
     signals = served(turn)
+    # Replicas' clocks differ, but no signal counts as older than one that was stored before it.
+    times = accumulate((signal.at for signal in turn.signals.values()), max)
+    came_at = dict(zip(turn.signals, times, strict=True))
     endings: list[tuple[int, bool, ToolFinished]] = []  # with its time, and if that is its cause
     for call, wait in waits:
         tool = tools.get(call.tool_key)
@@ -24,7 +28,8 @@ def end_waits(turn: Turn, tools: Tools, now: int) -> Record | Commit | None:
         limit = tool.max_output_chars if tool else MAX_OUTPUT_CHARS
         if signal := signals.get(call.id):
             result = ToolResult(call.id, results.shortened(_as_text(signal.value), limit))
-            endings.append((signal.at, False, ToolFinished(now, result, signal.value, signal.id)))
+            finished = ToolFinished(now, result, signal.value, signal.id)
+            endings.append((came_at[signal.id], False, finished))
         elif call.report and call.report.answer:
             result = results.child_answered(call.id, call.report.answer, limit)
             value = codec.encode(call.report).decode() if call.spot else None

@@ -53,7 +53,8 @@ class Housekeeping:
             if not await store.expire(self._env.now() - round(self.retention_s * 1000), BATCH):
                 break
         # A hook whose agent is gone must not keep a deleted turn. Another replica gets its chance.
-        await store.drop_stranded_jobs(self._job_lanes, 0 if store.sole else tuning.lease_ms)
+        overdue_ms = 0 if store.sole else tuning.lease_ms
+        await store.drop_stranded_jobs(self._job_lanes, overdue_ms, self._env.now())
         while await store.erase(self._env.now(), BATCH):
             self._folders_may_be_orphaned = True
 

@@ -407,10 +407,10 @@ class Store(Protocol):
         Each counts a try and is next due in `lease_ms`. Undecodable ones are passed over.
         """
 
-    async def drop_stranded_jobs(self, lanes: Collection[str], overdue_ms: int) -> int:
+    async def drop_stranded_jobs(self, lanes: Collection[str], overdue_ms: int, now: int) -> int:
         """Delete the hook and webhook jobs outside `lanes` that keep a turn from being erased.
 
-        The turn is hidden and due for erasure, and the job has been due for `overdue_ms`.
+        The turn is hidden and due for erasure by `now`, and the job has been due for `overdue_ms`.
         """
 
     async def postpone_jobs(self, job_ids: Collection[str], delay_ms: int) -> None:

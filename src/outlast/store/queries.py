@@ -205,17 +205,18 @@ class Queries(ErasureQueries, ABC):
             )
         return sorted(filter(None, jobs.values()), key=lambda job: (job.created_at, job.id))
 
-    async def drop_stranded_jobs(self, lanes: Collection[str], overdue_ms: int) -> int:
+    async def drop_stranded_jobs(self, lanes: Collection[str], overdue_ms: int, now: int) -> int:
         dropped = await self._write(
             """DELETE FROM jobs WHERE id IN (
                 SELECT id FROM jobs
                 WHERE due_at <= now_ms() - $2 AND NOT (lane = ANY($1))
                     AND (lane LIKE 'hook:%' OR lane LIKE 'webhook:%')
-                    AND (SELECT hidden AND erase_at <= now_ms() FROM turns WHERE id = jobs.turn_id)
+                    AND (SELECT hidden AND erase_at <= $3 FROM turns WHERE id = jobs.turn_id)
                 LIMIT 1000 FOR UPDATE SKIP LOCKED
             ) RETURNING 1""",
             [rows.lane_key(lane) for lane in lanes],
             overdue_ms,
+            now,
         )
         return len(dropped)
 
