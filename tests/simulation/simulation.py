@@ -25,7 +25,8 @@ from tests.simulation.store import Disk
 from tests.simulation.wire_checks import check_wire
 from tests.simulation.world import Injected, World
 
-BOUNDED = ("._admitted", ".parked._kept")  # caches that keep the latest ids on purpose
+# Caches that keep the latest ids on purpose, and a list that is emptied at intervals.
+BOUNDED = ("._admitted", ".parked._kept", "._stale")
 ID = re.compile(r"(resp|call|conv|worker)_([0-9a-f]{28})")
 
 
@@ -135,7 +136,6 @@ class Simulation:
         await self._carry_on()
         await settle(self)
         await self._check_erasure()
-        await asyncio.sleep(0.1)  # for the reads that the last turns' changes have set off
         self._audit()
         await asyncio.gather(*(host.process.spawn(host.runtime.stop()) for host in self.hosts))
         await asyncio.sleep(0.001)  # for the workflows that were dropped to unwind
