@@ -7,6 +7,7 @@ import pytest
 
 from outlast import Caller, tool, workflow
 from outlast.core.callers import OPERATOR
+from outlast.core.events import Began
 from outlast.core.messages import Approval
 from tests.runtime.conftest import refusal
 from tests.runtime.test_workflows import answer, serve, signal
@@ -165,3 +166,24 @@ async def test_signals_are_taken_in_the_order_of_storing_whatever_their_senders_
         await shop.runtime.signals.send(OPERATOR, turn_id, "go", value)
     await shop.restart()
     assert await answer(shop, turn_id) == "first"
+
+
+async def test_a_steer_starts_though_the_workflow_raises_before_it_has_heard_of_it(shop):
+    may_raise = asyncio.Event()
+
+    async def flow(ctx, message):
+        if message == "fail":
+            await may_raise.wait()
+            raise ValueError
+        return "Steered."
+
+    serve(shop, flow)
+    first = await shop.send("fail")
+    await shop.shown(first, Began)
+    listeners = shop.runtime._ledger.listeners
+    deaf, listeners[:] = list(listeners), []  # as on another replica
+    steer = await shop.send("other", after=first, if_busy="steer")
+    listeners += deaf
+    may_raise.set()
+    assert (await shop.outcome(first)).ending.reason == "steered"
+    assert await answer(shop, steer) == "Steered."

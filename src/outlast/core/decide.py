@@ -61,7 +61,8 @@ def decide(turn: Turn, at: Situation, driver: Driver = CHAT_LOOP) -> Action:
         return Record((Superseded(unfinished),))
 
     answered = driver.answer(turn, at)
-    if at.stop and (at.stop.kind == "cancel" or not answered):
+    # A failed turn holds up its queue, so a steer must come before a failure.
+    if at.stop and (at.stop.kind == "cancel" or not answered or answered.ending.failure):
         stop = _stop(turn, at.stop, at.now)
         return driver.await_calls(turn, at.now, stop) if isinstance(stop, AwaitTools) else stop
     if answered:
