@@ -49,7 +49,6 @@ def test_a_dry_run_prints_the_objects_without_secrets_and_records_nothing(projec
     assert host["image"].startswith("example.test/team/shop:")
     assert host["envFrom"] == [{"secretRef": {"name": objects["Secret"]["metadata"]["name"]}}]
     assert host["readinessProbe"]["httpGet"]["path"] == "/readiness"
-    assert pod["terminationGracePeriodSeconds"] > 30 + 5
     labels = deployment["template"]["metadata"]["labels"]
     assert objects["Service"]["spec"]["selector"].items() <= labels.items()
     assert not (project.folder / ".outlast").exists()

@@ -69,6 +69,7 @@ def test_a_filtered_selection_is_retried_but_for_unknown_outcomes_and_refusals(s
     expect(titles).to_have_text(everything[1:])
 
     tab.button("Select all").click()
+    expect(page.get_by_text("3 of 3 turns")).to_be_visible()  # a key does not wait for that
     tab.button("Retry…").press("Enter")
     expect(page.get_by_role("group", name="Retry 2 turns?")).to_be_focused()
     expect(page.get_by_role("list", name="Left alone")).to_contain_text("Unknown: A call's outcome")
