@@ -17,6 +17,7 @@ from outlast.core.messages import (
     prompt,
 )
 from outlast.core.parts import Annotation, CallFragment, Finish, ModelError, Reasoning, ReasoningEnd
+from outlast.core.records import Stop
 from tests.core.rig import Rig, call
 
 REFUSED = ModelError("provider_refused", "No.")
@@ -171,6 +172,22 @@ def test_an_answer_to_a_plainer_history_that_format_1_forgot_vouches_for_nothing
     recovered = cancelled.then(prompt("innocent"), format=1)
     ask(recovered, "poison")
     rig = recovered.then(prompt("more"), format=format)
+    ask(rig, "poison")
+    assert (rig.ending().status, rig.history()[0]) == ("completed", "user: Hi")
+
+
+@pytest.mark.parametrize("format", [1, 2])
+@pytest.mark.parametrize("stop", ["cancel", "steer"])
+def test_half_an_answer_to_a_plainer_history_vouches_for_nothing(format, stop):
+    cancelled = answered().then(prompt("poison"), format=format)
+    stopped = cancelled.then(prompt("innocent"), format=format)
+    while "poison" in repr(stopped.request().messages):
+        stopped.model(error=REFUSED)
+        stopped.next()
+    stopped.stream("Well,")
+    stopped.stop = Stop(stop, "local")
+    stopped.ending()
+    rig = stopped.then(prompt("more"))
     ask(rig, "poison")
     assert (rig.ending().status, rig.history()[0]) == ("completed", "user: Hi")
 

@@ -309,7 +309,8 @@ def _add_step(turn: Turn, step: Step) -> None:
 
 def _keep_partial_text(turn: Turn) -> None:
     if texts := [item for item in turn.draft if item.is_answer]:
-        _add_step(turn, Step(texts, [], "stop"))
+        plainer = turn.refused or turn.attempt.trying is not None
+        _add_step(turn, Step(texts, [], "stop", plainer=plainer))
     turn.draft = []
 
 

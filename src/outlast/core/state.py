@@ -163,7 +163,9 @@ class Step:
     malformed: dict[str, str] = field(default_factory=dict)
     reminder: str = ""
     misfit: str = ""
-    plainer: bool = False  # it was asked with a plainer history, which format 1 does not record
+    # It may answer a plainer history that later turns do not take over: format 1 records none,
+    # and format 2 only one that got a whole answer.
+    plainer: bool = False
 
 
 class Counted(Value):
