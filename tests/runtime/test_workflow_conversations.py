@@ -7,7 +7,7 @@ import pytest
 
 from outlast import Caller, tool, workflow
 from outlast.core.callers import OPERATOR
-from outlast.core.events import Began
+from outlast.core.events import Began, Spoke
 from outlast.core.messages import Approval
 from tests.runtime.conftest import refusal
 from tests.runtime.test_workflows import answer, serve, signal
@@ -151,6 +151,20 @@ async def test_a_child_that_waited_for_the_floor_speaks_after_the_approval(shop,
     answering = await shop.send(Approval(asker.open_calls[0].call.id, True), after=asker.id)
     shop.ahead_ms = 1_001_000
     assert await answer(shop, answering) == "Late. Early."
+
+
+async def test_a_turn_does_not_park_between_one_speaker_and_the_next(shop):
+    async def flow(ctx, message):
+        speakers = (ctx.run(writer, text, speak=True) for text in ("Late. ", "Early."))
+        await asyncio.gather(ctx.wait_for("go"), *speakers)
+
+    serve(shop, flow)
+    turn_id = await shop.send("a")
+    late = (await shop.parked(turn_id)).waits[1][1].child
+    await shop.parked(late.turn_id)
+    shop.ahead_ms = 1_001_000
+    await shop.shown(turn_id, Spoke)
+    assert (await shop.parked(turn_id)).output_text == "Late. Early."
 
 
 async def test_signals_are_taken_in_the_order_of_storing_whatever_their_senders_clocks(shop):

@@ -76,15 +76,17 @@ class Voice:
 
     def speak(self) -> tuple[ev.Event, ...]:
         """The next events, which must be applied to the turn before this is asked again."""
-        while self._queue:
-            first = self._queue[0]
-            if isinstance(first, str):
-                self._queue.popleft()
-                return self._said(first)
-            if not self._is_over(first):
-                return self._relayed(first) if isinstance(first, Relay) else ()
+        self.pass_floor_on()
+        first = self._queue[0] if self._queue else None
+        if isinstance(first, str):
             self._queue.popleft()
-        return ()
+            return self._said(first)
+        return self._relayed(first) if isinstance(first, Relay) else ()
+
+    def pass_floor_on(self) -> None:
+        """Past every speaker that has finished."""
+        while (speaker := self.speaker) and self._is_over(speaker):
+            self._queue.popleft()
 
     def call_of(self, speaker: Relay | Ask) -> Call | None:
         """A child may have answered before an approval, and only get the floor after it."""

@@ -33,6 +33,7 @@ class Listener:
         self._heard_at: object = None  # the news after which it last listened
 
     def attend(self) -> None:
+        self._voice.pass_floor_on()  # or the turn could park before the next speaker is heard
         relay = self._voice.speaker
         if not isinstance(relay, Relay) or relay.is_listening or relay.has_heard_all:
             return
