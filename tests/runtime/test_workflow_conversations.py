@@ -167,17 +167,18 @@ async def test_a_turn_does_not_park_between_one_speaker_and_the_next(shop):
     assert (await shop.parked(turn_id)).output_text == "Late. Early."
 
 
-async def test_signals_are_taken_in_the_order_of_storing_whatever_their_senders_clocks(shop):
+@pytest.mark.parametrize("names", [("go", "go"), ("yes", "no")])
+async def test_signals_are_taken_in_the_order_of_storing_whatever_their_senders_clocks(shop, names):
     async def flow(ctx, message):
-        waits = [asyncio.create_task(ctx.wait_for("go")) for _ in range(2)]
+        waits = [asyncio.create_task(ctx.wait_for(name)) for name in reversed(names)]
         return await next(asyncio.as_completed(waits))
 
     serve(shop, flow)
     turn_id = await shop.send("a")
     await shop.parked(turn_id)
     await shop.runtime._scheduler.drain()  # so that the turn finds both when it wakes
-    for shop.ahead_ms, value in ((60_000, "first"), (0, "second")):
-        await shop.runtime.signals.send(OPERATOR, turn_id, "go", value)
+    for shop.ahead_ms, name, value in ((60_000, names[0], "first"), (0, names[1], "second")):
+        await shop.runtime.signals.send(OPERATOR, turn_id, name, value)
     await shop.restart()
     assert await answer(shop, turn_id) == "first"
 

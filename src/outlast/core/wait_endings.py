@@ -20,6 +20,7 @@ def end_waits(turn: Turn, tools: Tools, now: int) -> Record | Commit | None:
     # Replicas' clocks differ, but no signal counts as older than one that was stored before it.
     times = accumulate((signal.at for signal in turn.signals.values()), max)
     came_at = dict(zip(turn.signals, times, strict=True))
+    places: dict[str | None, int] = {id: place for place, id in enumerate(turn.signals)}
     endings: list[tuple[int, bool, ToolFinished]] = []  # with its time, and if that is its cause
     for call, wait in waits:
         tool = tools.get(call.tool_key)
@@ -39,7 +40,8 @@ def end_waits(turn: Turn, tools: Tools, now: int) -> Record | Commit | None:
     if not endings:
         return None
     if turn.calls[endings[0][2].result.call_id].spot:
-        endings = [min(endings, key=lambda ending: ending[0])]
+        # Of signals with one time, the first that was stored goes first.
+        endings = [min(endings, key=lambda each: (each[0], places.get(each[2].signal, 0)))]
     events = tuple(event for _, _, event in endings)
     # A timeout goes against the record, so that either it or a signal's sender loses, and knows it.
     return Commit(events) if any(timed_out for _, timed_out, _ in endings) else Record(events)
