@@ -56,7 +56,7 @@ def _is_true(sim, turn, event, why):
 def _answers_a_deleted_turn(sim, turn):
     answered = {each.get("call_id") for each in turn.created["input"]}
     deleted = (each for each in sim.archive.of(turn.conversation) if each.deleted)
-    return not turn.began and any(answered <= each.calls.keys() for each in deleted)
+    return answered and not turn.began and any(answered <= each.calls.keys() for each in deleted)
 
 
 def _could_outlast(sim, turn, fault, now):

@@ -137,7 +137,7 @@ def _check_starts_from_what_worked(sim, line, messages):
     """Until its own request is refused, a turn leaves out just what an answered one left out."""
     world, turn = sim.world, line[-1]
     filtered_again = turn.id in sim.filtered and any(t.id in sim.filtered for t in line[:-1])
-    if turn.id in sim.refused or turn.id in sim.overflowed or filtered_again:
+    if turn.id in sim.refused or turn.id in sim.overflowed or (filtered_again and turn.format > 1):
         return
     if not any(map(_was_answered_when_plainer, line)):
         world.require("provider refused" not in repr(messages), LOST, turn.id, "for nothing")

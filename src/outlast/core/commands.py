@@ -140,9 +140,12 @@ def cancel(conversation: Conversation, turn: Turn, caller: Caller, now: int) -> 
 
 
 def delete(
-    conversation: Conversation, turn: Turn, queue: list[Turn], caller: Caller, now: int
+    conversation: Conversation, turn: Turn, urgent: list[Turn], caller: Caller, now: int
 ) -> Transition:
-    """Cancels the turn. If it was the latest and is at rest, the next will not follow from it."""
+    """Cancels the turn. If it was the latest and is at rest, the next will not follow from it.
+
+    `urgent` are the turns at the front of the queue, among which is any answer to its calls.
+    """
     refuse_if_child(conversation)
     retitled = titles.without_inputs(conversation, turn, range(len(turn.created.input)))
     t = Transition(retitled, now, deleted=turn.id)
@@ -151,7 +154,7 @@ def delete(
     t.stop_children(turn, turn.batch)  # they go with it, even if a later turn now waits for them
     if conversation.head == turn.id and conversation.phase != "running":
         t.set(head=turn.previous, phase="idle")
-        for queued in queue:
+        for queued in urgent:
             given = queued.created.input
             if given and len(answers_in(given, turn.open_calls)) == len(given):
                 _cancel(t, queued, caller)  # it only answers calls that are gone now

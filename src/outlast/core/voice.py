@@ -89,7 +89,7 @@ class Voice:
             self._queue.popleft()
 
     def call_of(self, speaker: Relay | Ask) -> Call | None:
-        """A child may have answered before an approval, and only get the floor after it."""
+        """Its call, which is in an earlier turn if it got the floor only after an approval."""
         ask = speaker.ask if isinstance(speaker, Relay) else speaker
         calls = (turn.calls.get(ask.call_id or "") for turn in self._latest_first)
         return next(filter(None, calls), None)

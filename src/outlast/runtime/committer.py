@@ -65,7 +65,7 @@ class Committer:
         self._store = store
         self._observer = observer or Observer()
         self._waiting: deque[Entry] = deque()
-        self._new_turns: deque[Entry] = deque()  # not yet among those
+        self._new_turns: deque[Entry] = deque()  # they join `_waiting` a few at a time
         self._large: asyncio.Queue[tuple[Entry, Write]] = asyncio.Queue()
         self._wanted = asyncio.Event()
         self._hurried = asyncio.Event()

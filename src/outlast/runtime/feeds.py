@@ -81,7 +81,7 @@ class Feeds:
     async def follow(self, turn_id: str) -> AsyncGenerator[list[Event], None]:
         """The whole log in batches, until it is exhausted and the turn is at rest."""
         with self._using(turn_id) as feed:
-            # Any later, it could have failed and been retried without this process having heard.
+            # Only a new turn's feed is surely whole. An older one may have been retried elsewhere.
             is_new = feed.begun_here and feed.length == 1
             position, at_rest, hints_seen = 0, False, 0 if is_new else -1
             while True:

@@ -228,8 +228,8 @@ class Runtime:
         async def rule(conversation: Conversation) -> Transition:
             turn = await self._ledger.turn(turn_id)
             await self._ledger.check_may_stop_descendants(caller, turn)
-            queue = [await self._ledger.turn(each.turn_id) for each in conversation.queue]
-            return commands.delete(conversation, turn, queue, caller, self.env.now())
+            urgent = [await self._ledger.turn(q.turn_id) for q in conversation.queue if q.urgent]
+            return commands.delete(conversation, turn, urgent, caller, self.env.now())
 
         await self._ledger.transact(record.conversation_id, rule)
 
