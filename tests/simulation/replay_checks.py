@@ -61,10 +61,12 @@ class Replays:
         if not (performance and event["status"] == "completed" and turn.all("concluded")):
             return
         self.confirm(performance)
-        linked = (each for each in self._archive.of(turn.conversation) if each.inbox == turn.inbox)
+        linked = [each for each in self._archive.of(turn.conversation) if each.inbox == turn.inbox]
         text = "".join(each.answer for each in linked)
         said = performance.said_by_its_end
         whole = re.search(".*".join(map(re.escape, said)), text)
+        if any(each.all("raised") for each in linked):  # a child that is run again speaks last
+            whole = all(piece in text for piece in said)
         once = whole and not repeated_words(text)
         self._world.require(once, "no text twice", turn.id, "has", text, "for", said)
         if turn.inbox != turn.id:
