@@ -117,7 +117,9 @@ async def test_once_the_approving_turn_is_deleted_the_outcome_is_unknown(shop, p
     assert [each.outcome for each in shop.results()] == ["unknown"]
 
 
-async def test_deleting_the_asker_cancels_an_answer_that_has_not_begun(shop, paid, tmp_path):
+@pytest.fixture
+async def may_finish(shop, paid, tmp_path):
+    """Until it is set, no checkpoint ends, so a conversation's next turn stays in the queue."""
     may_finish = asyncio.Event()
 
     class SlowWorkspaces(Workspaces):
@@ -126,6 +128,21 @@ async def test_deleting_the_asker_cancels_an_answer_that_has_not_begun(shop, pai
 
     shop.agent.workspace = True
     await shop.open(SlowWorkspaces(tmp_path / "workspaces"))
+    return may_finish
+
+
+@pytest.mark.parametrize("undo", ["cancel", "delete"])
+async def test_a_cancel_that_waits_for_a_checkpoint_cannot_be_taken_back(shop, may_finish, undo):
+    asker, call_id = await ask(shop)
+    closing = await shop.runtime.cancel(OPERATOR, asker.id)
+    await getattr(shop.runtime, undo)(OPERATOR, closing)
+    await refusal(shop.send(Approval(call_id, True), after=asker.id))
+    may_finish.set()
+    await shop.outcome(await shop.send("and now?", after=asker.id, if_busy="queue"))
+    assert [each.outcome for each in shop.results()] == ["skipped"]
+
+
+async def test_deleting_the_asker_cancels_an_answer_that_has_not_begun(shop, paid, may_finish):
     asker, call_id = await ask(shop)
     approving = await shop.send(Approval(call_id, True), after=asker.id)
     behind = await shop.send("and now?", after=approving, if_busy="queue")

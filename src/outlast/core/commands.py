@@ -194,6 +194,8 @@ def restore(conversation: Conversation, turn: Turn, now: int) -> Transition:
 
 def _cancel(t: Transition, turn: Turn, caller: Caller) -> None:
     conversation = t.conversation
+    if any(queued.turn_id == turn.id and queued.cancel_by for queued in conversation.queue):
+        return  # it is cancelled as it starts, and without it the requests would be open again
     others = tuple(queued for queued in conversation.queue if queued.turn_id != turn.id)
     phase = conversation.phase if conversation.head == turn.id else None
     if others != conversation.queue:
