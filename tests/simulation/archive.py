@@ -273,7 +273,7 @@ class Archive:
 
     def on_tool_finished_late(self, turn, event, host):
         self._world.reach("late result")
-        if (call_id := event["result"]["call_id"]) in turn.unanswered:
+        if (call_id := event["result"]["call_id"]) in turn.unanswered.keys() - turn.waits.keys():
             del turn.unanswered[call_id]
             turn.answered_late.add(call_id)
 

@@ -172,7 +172,8 @@ class Improviser:
 
 def _is_unsettled(answer, messages):
     """Whether the answer is missing from the history, or is there only as a cut step."""
-    if isinstance(messages[-1], ToolResult) and "cut off" in messages[-1].output:
+    output = messages[-1].output if isinstance(messages[-1], ToolResult) else ""
+    if "cut off" in output and not output.startswith("The agent did not finish"):
         return True
     history = reply_text(messages)
     return not any(word in history for word in words(answer.prefill + "".join(answer.stretches)))
