@@ -202,3 +202,22 @@ async def test_a_steer_starts_though_the_workflow_raises_before_it_has_heard_of_
     may_raise.set()
     assert (await shop.outcome(first)).ending.reason == "steered"
     assert await answer(shop, steer) == "Steered."
+
+
+async def test_an_approved_call_cannot_be_deleted_before_its_answer_has_begun(shop, pay, ran):
+    async def flow(ctx, message):
+        await ctx.step(tool(pay, approval=True), "it")
+        return "Paid."
+
+    serve(shop, flow)
+    asker = await shop.outcome(await shop.send("a"))
+    call_id, conversation_id = asker.open_calls[0].call.id, asker.created.conversation_id
+    shop.runtime._scheduler.has_successor = True  # it stores turns, and runs none
+    await shop.runtime._scheduler.drain()
+    answering = await shop.send(Approval(call_id, True), after=asker.id)
+    forget = shop.runtime.conversations.forget(
+        OPERATOR, conversation_id, asker.id, calls=(call_id,)
+    )
+    assert (await refusal(forget)).code == "conversation_locked"
+    await shop.restart()
+    assert (await answer(shop, answering), ran) == ("Paid.", ["it"])

@@ -124,7 +124,11 @@ def add_note(conversation: Conversation, note: Turn, began: tuple[ev.Event, ...]
 
 def forget(conversation: Conversation, turn: Turn, event: ev.Forgotten) -> Transition:
     refuse_if_child(conversation)
-    if conversation.head == turn.id and conversation.phase != "idle":
+    # The turn that follows an asker takes its open calls over only as it begins.
+    is_passing_on = conversation.asker == turn.id and any(
+        left.call.id in event.calls for left in turn.open_calls
+    )
+    if (conversation.head == turn.id or is_passing_on) and conversation.phase != "idle":
         raise _locked("Delete its items once it has ended and nothing waits for an answer.")
     retitled = titles.without_inputs(conversation, turn, event.inputs)
     t = Transition(retitled, event.at, [(turn, (event,))])
