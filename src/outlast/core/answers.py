@@ -36,6 +36,10 @@ def answers_in(given: tuple[Input, ...], open_calls: tuple[OpenCall, ...]) -> li
     ]
 
 
+def only_answers(given: tuple[Input, ...], open_calls: tuple[OpenCall, ...]) -> bool:
+    return 0 < len(answers_in(given, open_calls)) == len(given)
+
+
 def check_answers(answers: list[Answer], open_calls: tuple[OpenCall, ...]) -> None:
     waiting = {left.call.id: left.to for left in open_calls}
     for answer in answers:

@@ -5,11 +5,11 @@ takes reservations, by which any turn that later follows the asker learns what b
 and of the other calls that went on with it.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from outlast.core import events as ev
 from outlast.core import ids, results
-from outlast.core.answers import Answer
+from outlast.core.answers import only_answers
 from outlast.core.history import Past
 from outlast.core.messages import Approval, Input, ToolResult
 from outlast.core.records import Conversation, Reservation
@@ -60,10 +60,10 @@ def refusal(
 
 
 def check_not_reopened(
-    conversation: Conversation, head: Turn | None, given: Sequence[Input], answers: Sequence[Answer]
+    conversation: Conversation, head: Turn | None, given: tuple[Input, ...]
 ) -> None:
     """A turn of nothing but a client's results would ask again for its step's approvals."""
-    if head and answers and len(answers) == len(given) and not conversation.awaits_answers:
+    if head and only_answers(given, head.open_calls) and not conversation.awaits_answers:
         for left in head.open_calls:
             if left.to == "approver":
                 raise _closed(left.call.id)

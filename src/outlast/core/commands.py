@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from outlast.core import batch, titles
 from outlast.core import events as ev
-from outlast.core.answers import answers_in
+from outlast.core.answers import only_answers
 from outlast.core.callers import Caller
 from outlast.core.children import answer_of, refuse_if_child
 from outlast.core.records import Conversation, Queued, Stop
@@ -159,9 +159,8 @@ def delete(
     if conversation.head == turn.id and conversation.phase != "running":
         t.set(head=turn.previous, phase="idle")
         for queued in urgent:
-            given = queued.created.input
-            if given and len(answers_in(given, turn.open_calls)) == len(given):
-                _cancel(t, queued, caller)  # it only answers calls that are gone now
+            if only_answers(queued.created.input, turn.open_calls):
+                _cancel(t, queued, caller)  # those calls are gone now
     return t.start_next()
 
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from outlast.agent import Hosted
 from outlast.core import approvals, children, commands, holding, ids
-from outlast.core.answers import Answer, answers_in, check_answers, check_permissions
+from outlast.core.answers import Answer, answers_in, check_answers, check_permissions, only_answers
 from outlast.core.callers import Caller
 from outlast.core.events import Created, Options
 from outlast.core.fold import fold
@@ -153,14 +153,14 @@ class Admission:
             holding.check_not_answered(head, request.input)
         answers = await self._answers(request, conversation, head)
         approving = [answer for answer in answers if isinstance(answer, Approval)]
-        only_answers = bool(answers) and len(answers) == len(request.input)
-        if head and not only_answers and _ends(request, conversation):
+        is_only_answers = only_answers(request.input, head.open_calls if head else ())
+        if head and not is_only_answers and _ends(request, conversation):
             await self._ledger.check_may_stop_descendants(caller, head)
         if request.dismisses:
             if head is None:
                 raise commands.nothing_to_dismiss()
             return new_turns.dismissal(self._env, conversation, head, caller, request.options)
-        if not (only_answers and approving):
+        if not (is_only_answers and approving):
             children.refuse_if_child(conversation)
 
         # A turn that answers an approval carries on for the agent and the caller that asked.
@@ -171,9 +171,9 @@ class Admission:
             request = replace(request, input=await screen.input(request.input))
         if not asked:
             agent.check_input(request.input)
-        if not only_answers:  # an answer is never lost: its turn stops before it asks the model
+        if not is_only_answers:  # an answer is never lost: its turn stops before it asks the model
             await metering.refuse_past_budget(self._env, conversation)
-        goes_on = head if only_answers and conversation.awaits_answers else None
+        goes_on = head if is_only_answers and conversation.awaits_answers else None
         created, data = new_turns.created(
             self._env,
             conversation,
@@ -261,7 +261,7 @@ class Admission:
             if not can_answer and await self._was_asked(request.caller, call_id):
                 raise approvals.refusal(conversation, head, call_id, answered=answered)
         check_answers(answers, open_calls)
-        approvals.check_not_reopened(conversation, head, request.input, answers)
+        approvals.check_not_reopened(conversation, head, request.input)
         return answers
 
     async def _was_asked(self, caller: Caller, call_id: str) -> bool:
