@@ -33,7 +33,7 @@ asyncio.run(main())
 
 
 def test_a_dry_run_prints_the_objects_without_secrets_and_records_nothing(project):
-    project.write_dotenv(OPENAI_API_KEY="sk-s3cret")
+    project.write_dotenv(OPENAI_API_KEY="sk-s3cret", OUTLAST_GRACE_S=20)
     project.variables["PATH"] = ""
 
     printed = project(*KUBERNETES, "--registry=example.test/team", "--replicas=3", "--dry-run")
@@ -49,6 +49,7 @@ def test_a_dry_run_prints_the_objects_without_secrets_and_records_nothing(projec
     assert host["image"].startswith("example.test/team/shop:")
     assert host["envFrom"] == [{"secretRef": {"name": objects["Secret"]["metadata"]["name"]}}]
     assert host["readinessProbe"]["httpGet"]["path"] == "/readiness"
+    assert pod["terminationGracePeriodSeconds"] > 30 + 5
     labels = deployment["template"]["metadata"]["labels"]
     assert objects["Service"]["spec"]["selector"].items() <= labels.items()
     assert not (project.folder / ".outlast").exists()

@@ -32,9 +32,7 @@ async def test_each_lane_gives_up_to_its_own_room_whatever_the_agent(store):
 
 
 async def test_only_overdue_jobs_that_nobody_serves_and_that_block_an_erasure_are_dropped(store):
-    await add_ended(
-        store, "t", hidden=True, erase_at=10**14
-    )  # by the host's clock, not the store's
+    await add_ended(store, "t", hidden=True, erase_at=10**14)  # due only by the host's clock
     await add_ended(store, "visible", erase_at=0)
     await add_ended(store, "not due", hidden=True, erase_at=10**15)
     stranded = (job("hook", agent="gone"), webhook("webhook"))
